@@ -4,18 +4,16 @@ use std::time::Duration;
 
 use geminga_admin::policies::values::{self, InactiveMode, QuotaPolicy};
 use geminga_admin::policies::{Key, Policies, keys};
-use geminga_ledger::Policy;
 use geminga_pulsar::proto::command_subscribe::SubType;
 use geminga_topic::{BacklogQuota, Inactivity, QuotaAction, Retention, TopicConfig};
 
 pub(super) fn topic_config(policies: &Policies, defaults: &TopicConfig) -> TopicConfig {
     // A policy of 0 lifts a limit that a lower level sets.
     let limit = |key: &Key<u64>, default| policies.get(key).map_or(default, |limit| (limit > 0).then_some(limit));
-    let quorum = policies.get(&keys::PERSISTENCE).and_then(|persistence| persistence.quorum().ok());
     let delayed = policies.get(&keys::DELAYED_DELIVERY);
     let types = policies.get(&keys::SUBSCRIPTION_TYPES).unwrap_or_default();
     TopicConfig {
-        placement: Policy { quorum: quorum.unwrap_or(defaults.placement.quorum), ..defaults.placement },
+        placement: super::placement::of(policies, defaults),
         deduplication: policies.get(&keys::DEDUPLICATION).unwrap_or(defaults.deduplication),
         deduplication_snapshot_interval: limit(&keys::DEDUPLICATION_SNAPSHOT_SECONDS, None)
             .map_or(defaults.deduplication_snapshot_interval, Duration::from_secs),

@@ -5,6 +5,7 @@ mod creation;
 mod effective;
 pub(crate) mod isolation;
 mod passages;
+mod placement;
 pub(crate) mod records;
 mod settings;
 
@@ -13,7 +14,6 @@ use std::sync::Arc;
 pub(crate) use bundle::Bundle;
 pub(crate) use creation::{Creation, not_found};
 use geminga_admin::policies::Policies;
-use geminga_ledger::Policy;
 use geminga_meta::{Cluster, Meta, Mirror, Range, Revision, Txn, Version};
 use geminga_model::{NamespaceName, TopicName};
 use geminga_pulsar::proto::ServerError;
@@ -162,29 +162,6 @@ impl Catalog {
     pub fn config(&self, topic: &TopicName) -> TopicConfig {
         let config = effective::topic_config(&self.policies(topic), &self.defaults);
         if self.is_closed(topic.namespace()) { effective::keeping_everything(config) } else { config }
-    }
-
-    pub fn placement(&self, policies: &Policies) -> Policy {
-        effective::topic_config(policies, &self.defaults).placement
-    }
-
-    /// The default placement, and each other that is set, with the name of its namespace or topic.
-    pub fn placements(&self) -> Vec<(String, Policy)> {
-        let mut placements = vec![("the brokers' default".to_owned(), self.defaults.placement)];
-        self.mirror.read(|records| {
-            for (key, (record, _)) in records {
-                let policies = match record {
-                    Record::Namespace(namespace) => &namespace.policies,
-                    Record::TopicPolicies(own) => own,
-                    _ => continue,
-                };
-                let placement = self.placement(policies);
-                if placement != self.defaults.placement {
-                    placements.extend(key.splitn(3, '/').nth(2).map(|name| (name.to_owned(), placement)));
-                }
-            }
-        });
-        placements
     }
 
     /// The topics of a namespace, with partitions listed one by one.

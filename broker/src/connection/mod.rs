@@ -3,6 +3,7 @@
 mod attachments;
 mod queries;
 mod refusals;
+mod sending;
 mod session;
 mod socket;
 

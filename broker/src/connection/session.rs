@@ -7,25 +7,19 @@ use std::time::Duration;
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
-use geminga_pulsar::proto::{CommandPing, CommandPong, CommandSend};
-use geminga_pulsar::{Command, FRAME_OVERHEAD_BYTES, Frame, Payload};
-use geminga_topic::{Budget, Outbox, Publish, Request};
+use geminga_pulsar::proto::{CommandPing, CommandPong};
+use geminga_pulsar::{Command, FRAME_OVERHEAD_BYTES, Frame};
+use geminga_topic::{Outbox, Request};
 use tokio::time::{Instant, interval_at};
 
 use super::attachments::{Attachment, Opened, Role};
+use super::sending::Sends;
 use super::socket::Reader;
 use super::{End, refusals};
 use crate::service::Shared;
 
 /// A silent client is pinged after this long, and dropped after as long again.
 const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(30);
-/// The connection is not read while its sends without a receipt come to this much.
-const MAX_PENDING_SEND_BYTES: usize = 16 << 20;
-const REASSURE_INTERVAL: Duration = Duration::from_secs(1);
-/// Of a frame's allowance, this much is kept for the command that will carry the payload to a consumer.
-const DELIVERY_HEAD_BYTES: usize = 4 << 10;
-/// What it costs to hold a send, beyond its payload.
-const SEND_OVERHEAD_BYTES: usize = 384;
 /// A client that lets this much go unread is dropped. Dispatch stops long before; only answers can reach it.
 const MAX_UNREAD_BYTES: usize = 96 << 20;
 /// Lookups, and producers and consumers whose topics are loading.
@@ -39,12 +33,12 @@ pub(super) struct Session {
     pub consumers: HashMap<u64, Attachment>,
     /// Queries answer the client themselves, and give `None`.
     pub under_way: FuturesUnordered<BoxFuture<'static, Option<Box<Opened>>>>,
-    sends: Arc<Budget>,
+    pub sends: Sends,
 }
 
 impl Session {
     pub fn new(shared: Arc<Shared>, outbox: Arc<Outbox>) -> Self {
-        let sends = shared.env.writes.share(MAX_PENDING_SEND_BYTES);
+        let sends = Sends::new(&shared);
         Self {
             shared,
             outbox,
@@ -128,46 +122,7 @@ impl Session {
         Ok(())
     }
 
-    async fn publish(&mut self, send: &CommandSend, payload: Option<Payload>) -> Result<(), End> {
-        let payload = payload.ok_or_else(|| End::Protocol("a Send has no payload".into()))?;
-        let limit_bytes = self.shared.config.max_message_bytes;
-        if payload.size_bytes() > limit_bytes + FRAME_OVERHEAD_BYTES - DELIVERY_HEAD_BYTES {
-            return Err(End::Protocol(format!(
-                "a message has {} bytes, and may have {limit_bytes}",
-                payload.size_bytes()
-            )));
-        }
-        let Some(producer) = self.producers.get(&send.producer_id) else {
-            return Err(End::Protocol(format!("a Send names producer {}, which is not open", send.producer_id)));
-        };
-        if let Some(topic) = producer.open_topic() {
-            let charge = self.sends.charge(payload.size_bytes() + SEND_OVERHEAD_BYTES);
-            topic.send(&producer.client, Request::Send(Publish::new(send, payload, charge))).await;
-            if self.sends.is_spent() {
-                self.wait_for_room().await;
-            }
-        }
-        Ok(())
-    }
-
-    /// The connection is not read meanwhile, so neither side is left to think that the other has gone silent.
-    async fn wait_for_room(&mut self) {
-        let sends = self.sends.clone();
-        let mut reassure = interval_at(Instant::now() + REASSURE_INTERVAL, REASSURE_INTERVAL);
-        loop {
-            tokio::select! {
-                biased;
-                () = sends.room() => return,
-                Some(done) = self.under_way.next() => self.finish(done).await,
-                _ = reassure.tick() => {
-                    self.outbox.heard_from();
-                    self.outbox.send(CommandPong {});
-                }
-            }
-        }
-    }
-
-    async fn finish(&mut self, done: Option<Box<Opened>>) {
+    pub async fn finish(&mut self, done: Option<Box<Opened>>) {
         if let Some(opened) = done {
             self.attach(*opened).await;
         }

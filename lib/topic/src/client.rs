@@ -65,7 +65,7 @@ impl Client {
     }
 
     /// Tells a producer to look its topic up again, and to resend what has no receipt.
-    pub(crate) fn send_away_producer(&self) {
+    pub fn send_away_producer(&self) {
         self.enter(ClientState::Closed);
         self.outbox.send(CommandCloseProducer { producer_id: self.id, request_id: NO_REQUEST, ..Default::default() });
         if self.outbox.peer().protocol_version <= LAST_VERSION_DEAF_TO_CLOSE {
@@ -74,7 +74,7 @@ impl Client {
     }
 
     /// Tells a consumer to look its topic up again.
-    pub(crate) fn send_away_consumer(&self) {
+    pub fn send_away_consumer(&self) {
         self.enter(ClientState::Closed);
         self.outbox.send(CommandCloseConsumer { consumer_id: self.id, request_id: NO_REQUEST, ..Default::default() });
     }

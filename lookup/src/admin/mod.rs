@@ -77,6 +77,7 @@ impl Call {
         let named = self.parameter("cluster").next().unwrap_or_default();
         match (&self.method, &parts[..]) {
             (_, ["admin", "geminga", "v1", rest @ ..]) if own::has(rest) => own::answer(self, rest).await,
+            (_, ["admin", "geminga", "v1", "tenants", tenant, part]) => tenants::answer_part(self, tenant, part).await,
             (&Method::PUT | &Method::DELETE, ["admin", "v2", "namespaces", tenant, name]) => {
                 self.make_or_delete(tenant, name).await
             }

@@ -25,6 +25,14 @@ pub(super) async fn answer(call: &Call, tenant: &str) -> Answer {
     }
 }
 
+/// What Geminga keeps of a tenant beyond Pulsar's record.
+pub(super) async fn answer_part(call: &Call, tenant: &str, _part: &str) -> Answer {
+    match call.shared.directory.tenant_route(tenant) {
+        Some(home) => call.send(&home).await,
+        None => call.send_anywhere().await,
+    }
+}
+
 /// The clusters that the body allows. A body that is wrong is the broker's to refuse.
 fn allowed(call: &Call) -> Vec<Arc<Cluster>> {
     let (body, mut clusters) =

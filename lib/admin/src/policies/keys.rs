@@ -44,9 +44,14 @@ pub const SCHEMA_AUTO_UPDATE_COMPATIBILITY: Key<String> = Key::new("schemaAutoUp
 pub const SCHEMA_AUTO_UPDATE: Key<bool> = Key::new("isAllowAutoUpdateSchema");
 pub const SCHEMA_VALIDATION: Key<bool> = Key::new("schemaValidationEnforced");
 
+/// `bookkeeperAffinityGroupPrimary` and `bookkeeperAffinityGroupSecondary`: names of groups, separated by commas.
+pub const BOOKIE_AFFINITY: Key<BTreeMap<String, Option<String>>> = Key::new("bookieAffinity");
+
 /// The actions of each role.
 pub const PERMISSIONS: Key<BTreeMap<String, Vec<String>>> = Key::new("permissions");
 /// The roles of each subscription.
 pub const SUBSCRIPTION_PERMISSIONS: Key<BTreeMap<String, Vec<String>>> = Key::new("subscriptionPermissions");
+/// `None`, or `Prefix`.
+pub const SUBSCRIPTION_AUTH_MODE: Key<String> = Key::new("subscriptionAuthMode");
 /// By subscription.
 pub const SUBSCRIPTION_RATES: Key<BTreeMap<String, serde_json::Value>> = Key::new("subscriptionRates");

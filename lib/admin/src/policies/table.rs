@@ -251,9 +251,13 @@ fn access() -> Vec<Policy> {
         Policy::new(keys::SUBSCRIPTION_PERMISSIONS.name, Map(&Set(&Text)), "The roles that may use each subscription")
             .namespace(at("permissions/subscription").input(Entries).unset(json!({})))
             .shown(Within("auth_policies", "subscription_auth_roles")),
-        Policy::new("subscriptionAuthMode", Choice(&["None", "Prefix"]), "Whether subscriptions are named after roles")
-            .namespace(at("subscriptionAuthMode").permanent().unset("None"))
-            .shown(Always("subscription_auth_mode")),
+        Policy::new(
+            keys::SUBSCRIPTION_AUTH_MODE.name,
+            Choice(&["None", "Prefix"]),
+            "Whether subscriptions are named after roles",
+        )
+        .namespace(at("subscriptionAuthMode").permanent().unset("None"))
+        .shown(Always("subscription_auth_mode")),
     ]
 }
 
@@ -275,7 +279,7 @@ fn tiers() -> Vec<Policy> {
         offload("managedLedgerOffloadDeletionLagInMillis", "How long bookies keep a ledger that has moved")
             .namespace(needs("offloadDeletionLagMs").put())
             .shown(Optional("offload_deletion_lag_ms")),
-        Policy::new("bookieAffinity", shapes::BOOKIE_AFFINITY, "The groups of bookies that it prefers")
+        Policy::new(keys::BOOKIE_AFFINITY.name, shapes::BOOKIE_AFFINITY, "The groups of bookies that it prefers")
             .namespace(at("persistence/bookieAffinity")),
     ]
 }
