@@ -9,6 +9,7 @@ pytest.register_assert_rewrite("rig")
 from rig.binary import Process  # noqa: E402
 from rig.cluster import Cluster  # noqa: E402
 from rig.region import SMALL, running  # noqa: E402
+from rig.security import SecureStandalone  # noqa: E402
 from rig.standalone import Standalone  # noqa: E402
 
 LOG_TAIL_LINES = 25
@@ -33,6 +34,13 @@ def own_server(request, tmp_path):
     """A standalone to kill or damage. Parametrize it indirectly to give it flags."""
     with closing(Standalone(tmp_path, *getattr(request, "param", ()))) as server:
         server.wait()
+        yield server
+
+
+@pytest.fixture
+def secure_server(tmp_path):
+    """A standalone with TLS and tokens, for the test to `start` with flags of its own."""
+    with closing(SecureStandalone(tmp_path)) as server:
         yield server
 
 

@@ -1,5 +1,6 @@
 //! A client of the routes that a broker serves.
 
+use std::io::ErrorKind;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -21,23 +22,33 @@ const SETTINGS_TIMEOUT: Duration = Duration::from_secs(30);
 #[derive(Clone, Debug)]
 pub struct Client {
     address: String,
+    is_tls: bool,
+    dialer: Dialer,
 }
 
 impl FromStr for Client {
     type Err = Error;
 
     fn from_str(url: &str) -> Result<Self, Error> {
-        let is_bare = |uri: &Uri| uri.scheme_str() == Some("http") && uri.path() == "/" && uri.query().is_none();
+        let is_tls = url.starts_with("https://");
+        let is_bare =
+            |uri: &Uri| (is_tls || uri.scheme_str() == Some("http")) && uri.path() == "/" && uri.query().is_none();
         let address = url.parse::<Uri>().ok().filter(is_bare).and_then(|uri| {
             let (authority, host) = (uri.authority()?.as_str(), uri.host().filter(|host| !host.is_empty())?);
-            let port = if authority == host { 80 } else { uri.port_u16()? };
+            let port = if authority == host { if is_tls { 443 } else { 80 } } else { uri.port_u16()? };
             (!authority.contains('@')).then(|| format!("{host}:{port}"))
         });
-        address.map(|address| Self { address }).ok_or_else(|| Error::Invalid("write http://HOST:PORT".into()))
+        let address = address.ok_or_else(|| Error::Invalid("write http://HOST:PORT, or https://HOST:PORT".into()))?;
+        Ok(Self { address, is_tls, dialer: Dialer::direct().for_scheme(is_tls) })
     }
 }
 
 impl Client {
+    /// With that dialer's authorities and credentials.
+    pub fn dialing(self, dialer: Dialer) -> Self {
+        Self { dialer: dialer.for_scheme(self.is_tls), ..self }
+    }
+
     pub async fn status(&self) -> Result<Status, Error> {
         self.call(Method::GET, "status", Bytes::new(), AUDIT_TIMEOUT).await
     }
@@ -83,9 +94,12 @@ impl Client {
         let request = Request::builder().method(method).uri(path);
         let request = request.header(header::CONTENT_TYPE, "application/json").body(body);
         let request = request.map_err(|cause| Error::Invalid(cause.to_string()))?;
-        let answer = tokio::time::timeout(limit, http_client::send(&Dialer::direct(), address, request)).await;
-        answer.unwrap_or_else(|late| Err(late.into())).map_err(|cause| {
-            Error::Unavailable(format!("no answer from {address}: {cause}; give --admin-url a running broker's URL"))
+        let answer = tokio::time::timeout(limit, http_client::send(&self.dialer, address, request)).await;
+        answer.unwrap_or_else(|late| Err(late.into())).map_err(|cause| match cause.kind() {
+            ErrorKind::InvalidData if self.is_tls => Error::Invalid(format!(
+                "TLS with {address} has failed: {cause}; give --tls-ca the authority of its certificate, or write http:// if it has none"
+            )),
+            _ => Error::Unavailable(format!("no answer from {address}: {cause}; give --admin-url a running broker's URL")),
         })
     }
 
@@ -105,6 +119,7 @@ impl Client {
         }
         let Refusal { reason } = serde_json::from_slice(body).map_err(|_| foreign())?;
         Err(match status {
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => Error::Refused(format!("{reason}; see --token-file")),
             StatusCode::NOT_FOUND => Error::NotFound(reason),
             StatusCode::CONFLICT => Error::Refused(reason),
             status if status.is_server_error() => Error::Unavailable(reason),

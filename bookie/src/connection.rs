@@ -6,14 +6,12 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use geminga_node::Listener;
+use geminga_node::{Listener, Origin, Stream};
 use geminga_rpc::bookie::request::Operation;
 use geminga_rpc::bookie::{GREETING_BYTES, Lane, MAX_FRAME_BYTES, ReplyFrame, Request, RequestFrame};
 use geminga_rpc::frames::{FrameReader, FrameWriter};
 use rustix::net::sockopt;
-use tokio::io::{AsyncReadExt, AsyncWrite};
-use tokio::net::TcpStream;
-use tokio::net::tcp::{ReadHalf, WriteHalf};
+use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadHalf};
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
@@ -39,9 +37,9 @@ const PIECE_REQUESTS: usize = STREAM_CREDITS / READ_CREDITS as usize / 2;
 impl Service {
     /// Serves the journal's lane on `journal`, and the other where this is called. Dropping it closes the connections.
     pub async fn accept(self: Arc<Self>, listener: Listener, journal: Handle) -> Infallible {
-        let mut connections = JoinSet::new();
+        let (mut incoming, mut connections) = (listener.for_nodes(), JoinSet::new());
         loop {
-            let (stream, peer) = listener.accept().await;
+            let (stream, Origin { address: peer, .. }) = incoming.next().await;
             while connections.try_join_next().is_some() {}
             if connections.len() >= MAX_CONNECTIONS {
                 tracing::warn!("refusing a connection from {peer}: {MAX_CONNECTIONS} are open, which is the limit");
@@ -56,12 +54,13 @@ impl Service {
         }
     }
 
-    async fn welcome(self: Arc<Self>, mut stream: TcpStream, journal: Handle) -> io::Result<()> {
-        sockopt::set_socket_keepalive(&stream, true)?;
-        sockopt::set_tcp_keepidle(&stream, SILENCE)?;
-        sockopt::set_tcp_keepintvl(&stream, SILENCE / PROBES)?;
-        sockopt::set_tcp_keepcnt(&stream, PROBES)?;
-        sockopt::set_tcp_user_timeout(&stream, 2 * SILENCE.as_millis() as u32)?;
+    async fn welcome(self: Arc<Self>, mut stream: Stream, journal: Handle) -> io::Result<()> {
+        let socket = &*stream.socket();
+        sockopt::set_socket_keepalive(socket, true)?;
+        sockopt::set_tcp_keepidle(socket, SILENCE)?;
+        sockopt::set_tcp_keepintvl(socket, SILENCE / PROBES)?;
+        sockopt::set_tcp_keepcnt(socket, PROBES)?;
+        sockopt::set_tcp_user_timeout(socket, 2 * SILENCE.as_millis() as u32)?;
         let mut greeting = [0; GREETING_BYTES];
         timeout(GREETING_TIMEOUT, stream.read_exact(&mut greeting)).await??;
         let lane = match Lane::greeted(greeting) {
@@ -74,14 +73,17 @@ impl Service {
             Ok(Lane::Reads) => return self.converse(stream).await,
             Ok(Lane::Journal) => {}
         }
-        let (stream, mut moved) = (stream.into_std()?, JoinSet::new());
-        moved.spawn_on(async move { self.converse(TcpStream::from_std(stream)?).await }, &journal);
+        let (mut moved, serving) = (JoinSet::new(), async move {
+            stream.adopt()?;
+            self.converse(stream).await
+        });
+        moved.spawn_on(serving, &journal);
         moved.join_next().await.unwrap_or(Ok(Ok(())))?
     }
 
     /// Answers what it has been asked, also after the client has finished asking.
-    async fn converse(self: Arc<Self>, mut stream: TcpStream) -> io::Result<()> {
-        let ((input, mut output), (outbox, mut replies)) = (stream.split(), Outbox::new(self.clone()));
+    async fn converse(self: Arc<Self>, stream: Stream) -> io::Result<()> {
+        let ((input, mut output), (outbox, mut replies)) = (tokio::io::split(stream), Outbox::new(self.clone()));
         let mut writer = FrameWriter::default();
         // Replies come first: a busy client's requests can use up all that the runtime allows a task at a time.
         let both = async {
@@ -91,7 +93,7 @@ impl Service {
         farewell(writer, &mut output, cause).await
     }
 
-    async fn receive(&self, mut input: ReadHalf<'_>, outbox: Arc<Outbox>) -> io::Result<()> {
+    async fn receive(&self, mut input: ReadHalf<Stream>, outbox: Arc<Outbox>) -> io::Result<()> {
         let (mut reader, credits) = (FrameReader::new(MAX_FRAME_BYTES), Arc::new(Semaphore::new(STREAM_CREDITS)));
         while let Some(frame) = poll_fn(|cx| reader.poll_next(cx, &mut input)).await? {
             let (arrived, frame_bytes) = (Instant::now(), frame.len());
@@ -133,16 +135,25 @@ impl Service {
 
 async fn farewell(mut writer: FrameWriter, output: &mut (impl AsyncWrite + Unpin), cause: io::Error) -> io::Result<()> {
     writer.push(&ReplyFrame { replies: Vec::new(), failure: cause.to_string() });
-    _ = timeout(FAREWELL_TIMEOUT, poll_fn(|cx| writer.poll_flush(cx, output))).await;
+    _ = timeout(FAREWELL_TIMEOUT, flush(&mut writer, output)).await;
     Err(cause)
 }
 
-async fn send(replies: &mut Replies, writer: &mut FrameWriter, output: &mut WriteHalf<'_>) -> io::Result<()> {
+async fn send(
+    replies: &mut Replies,
+    writer: &mut FrameWriter,
+    output: &mut (impl AsyncWrite + Unpin),
+) -> io::Result<()> {
     while let Some(frame) = replies.next().await {
         writer.push(&frame);
-        poll_fn(|cx| writer.poll_flush(cx, output)).await?;
+        flush(writer, output).await?;
     }
     Ok(())
+}
+
+async fn flush(writer: &mut FrameWriter, output: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
+    poll_fn(|cx| writer.poll_flush(cx, output)).await?;
+    output.flush().await
 }
 
 fn cost(request: &Request) -> u32 {

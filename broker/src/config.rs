@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use geminga_auth::Guard;
 use geminga_ledger::Policy;
 use geminga_model::{Location, Quorum};
 use geminga_topic::TopicConfig;
@@ -19,6 +20,9 @@ pub struct Config {
     pub name: String,
     pub location: Location,
     pub http_url: String,
+    /// The second port of the admin API, for clients without TLS.
+    pub plain_http_url: Option<String>,
+    pub guard: Guard,
     /// For topics whose policies set none.
     pub default_quorum: Quorum,
     pub min_fault_domains: usize,
@@ -41,6 +45,8 @@ impl Config {
             name,
             location,
             http_url,
+            plain_http_url: None,
+            guard: Guard::default(),
             default_quorum: placement.quorum,
             min_fault_domains: placement.min_fault_domains,
             max_message_bytes: 5 << 20,

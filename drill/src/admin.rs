@@ -16,26 +16,31 @@ const MAX_REDIRECTS: usize = 10;
 const CONCURRENT_REQUESTS: usize = 8;
 const MAX_QUOTED_CHARACTERS: usize = 300;
 
-/// The `host:port` and the path of an `http://` URL.
+/// The `host:port` and the path of an `http://` or `https://` URL.
 pub(crate) fn split_url(url: &str) -> Result<(String, String), Error> {
-    let uri = url.parse::<Uri>().ok().filter(|uri| uri.scheme_str() == Some("http"));
+    let uri = url.parse::<Uri>().ok().filter(|uri| matches!(uri.scheme_str(), Some("http" | "https")));
+    let usual_port = if url.starts_with("https") { 443 } else { 80 };
     let parts = uri.and_then(|uri| {
-        Some((format!("{}:{}", uri.host()?, uri.port_u16().unwrap_or(80)), uri.path_and_query()?.to_string()))
+        Some((format!("{}:{}", uri.host()?, uri.port_u16().unwrap_or(usual_port)), uri.path_and_query()?.to_string()))
     });
-    parts.ok_or_else(|| Error::Invalid(format!("{url:?} is not an admin URL: write http://host:port")))
+    parts.ok_or_else(|| Error::Invalid(format!("{url:?} is not an admin URL: write http://host:port, or https://")))
 }
 
 /// The body of a successful answer. Follows redirects, by which a broker names a topic's owner.
-pub(crate) async fn call(method: Method, url: &str, body: Option<serde_json::Value>) -> Result<String, Error> {
+pub(crate) async fn call(
+    dialer: &Dialer,
+    method: Method,
+    url: &str,
+    body: Option<serde_json::Value>,
+) -> Result<String, Error> {
     let cannot = |cause: &dyn std::fmt::Display| Error::Failed(format!("{method} {url} failed: {cause}"));
     let body = body.map_or_else(Bytes::new, |body| body.to_string().into());
-    let mut next = url.to_owned();
+    let (mut next, dialer) = (url.to_owned(), dialer.clone().for_scheme(url.starts_with("https")));
     for _ in 0..MAX_REDIRECTS {
         let (address, path) = split_url(&next)?;
         let request = Request::builder().method(&method).uri(path).header(header::CONTENT_TYPE, "application/json");
         let request = request.body(body.clone()).map_err(|cause| cannot(&cause))?;
-        let answer =
-            tokio::time::timeout(REQUEST_TIMEOUT, http_client::send(&Dialer::direct(), &address, request)).await;
+        let answer = tokio::time::timeout(REQUEST_TIMEOUT, http_client::send(&dialer, &address, request)).await;
         let response = answer.map_err(|_| cannot(&"no answer"))?.map_err(|cause| cannot(&cause))?;
         let text = String::from_utf8_lossy(response.body());
         match (response.status(), response.headers().get(header::LOCATION).and_then(|value| value.to_str().ok())) {
@@ -52,6 +57,7 @@ pub(crate) async fn call(method: Method, url: &str, body: Option<serde_json::Val
 
 /// A namespace that a run makes for itself, and its topics.
 pub(crate) struct Workspace {
+    dialer: Dialer,
     api_url: String,
     pub namespace: NamespaceName,
     pub topics: Vec<TopicName>,
@@ -59,13 +65,13 @@ pub(crate) struct Workspace {
 
 impl Workspace {
     /// Only chooses names.
-    pub fn new(admin_url: &str, tenant: &str, topics: usize) -> Result<Self, Error> {
+    pub fn new(dialer: Dialer, admin_url: &str, tenant: &str, topics: usize) -> Result<Self, Error> {
         let invalid = |cause: geminga_model::Invalid| Error::Invalid(cause.0);
         let namespace =
             NamespaceName::new(tenant, &format!("drill-{:012x}", rand::random::<u64>() >> 16)).map_err(invalid)?;
         let topics = (0..topics).map(|index| format!("{namespace}/t{index}").parse()).collect::<Result<_, _>>();
         let api_url = format!("{}/admin/v2", admin_url.trim_end_matches('/'));
-        Ok(Self { api_url, namespace, topics: topics.map_err(invalid)? })
+        Ok(Self { dialer, api_url, namespace, topics: topics.map_err(invalid)? })
     }
 
     fn url(&self, rest: &str) -> String {
@@ -73,19 +79,19 @@ impl Workspace {
     }
 
     pub async fn create_namespace(&self) -> Result<(), Error> {
-        call(Method::PUT, &self.url(""), None).await.map(drop)
+        call(&self.dialer, Method::PUT, &self.url(""), None).await.map(drop)
     }
 
     /// Turns deduplication on, and makes the topics, so that no setting for auto-creation matters.
     pub async fn furnish(&self, quorum: Option<Quorum>) -> Result<(), Error> {
-        call(Method::POST, &self.url("/deduplication"), Some(json!(true))).await?;
+        call(&self.dialer, Method::POST, &self.url("/deduplication"), Some(json!(true))).await?;
         if let Some(quorum) = quorum {
             let policy = json!({
                 "bookkeeperEnsemble": quorum.ensemble(),
                 "bookkeeperWriteQuorum": quorum.write(),
                 "bookkeeperAckQuorum": quorum.ack(),
             });
-            call(Method::POST, &self.url("/persistence"), Some(policy)).await?;
+            call(&self.dialer, Method::POST, &self.url("/persistence"), Some(policy)).await?;
         }
         self.for_each_topic(Method::PUT, "").try_collect::<Vec<_>>().await.map(drop)
     }
@@ -93,7 +99,7 @@ impl Workspace {
     /// A topic that cannot be deleted makes the namespace's deletion fail, which is the error returned.
     pub async fn delete(&self) -> Result<(), Error> {
         self.for_each_topic(Method::DELETE, "?force=true").count().await;
-        call(Method::DELETE, &self.url(""), None).await.map(drop)
+        call(&self.dialer, Method::DELETE, &self.url(""), None).await.map(drop)
     }
 
     fn for_each_topic(
@@ -104,14 +110,14 @@ impl Workspace {
         let calls = self.topics.iter().map(move |topic| {
             let url = format!("{}/persistent/{}/{}{query}", self.api_url, self.namespace, topic.local());
             let method = method.clone();
-            async move { call(method, &url, None).await }
+            async move { call(&self.dialer, method, &url, None).await }
         });
         stream::iter(calls).buffer_unordered(CONCURRENT_REQUESTS)
     }
 
     /// What the cluster says that it runs, if it says.
     pub async fn server_version(&self) -> Option<String> {
-        let version = call(Method::GET, &format!("{}/brokers/version", self.api_url), None).await.ok()?;
+        let version = call(&self.dialer, Method::GET, &format!("{}/brokers/version", self.api_url), None).await.ok()?;
         Some(version.trim().trim_matches('"').chars().take(MAX_QUOTED_CHARACTERS).collect())
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! A [`Scenario`] says what to do, a [`Drill`] does it under load, and a [`Report`] says what came of it.
 
+mod access;
 mod admin;
 mod check;
 mod load;
@@ -12,8 +13,9 @@ mod run;
 mod scenario;
 mod steps;
 
+pub use access::Access;
 pub use report::{Event, Report, RunReport};
-pub use run::{Drill, Progress, Venue};
+pub use run::{Drill, Progress, Security, Venue};
 pub use scenario::{LoadShape, Scenario};
 
 #[derive(Debug, thiserror::Error)]

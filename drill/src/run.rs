@@ -14,7 +14,7 @@ use crate::report::{Event, EventKind, Report, RunReport};
 use crate::rig::Rig;
 use crate::scenario::Step;
 use crate::steps::{Player, Record};
-use crate::{Error, Scenario};
+use crate::{Access, Error, Scenario};
 
 /// The cluster that a drill runs on.
 #[derive(Clone, Debug)]
@@ -49,18 +49,41 @@ pub struct Drill {
 pub(crate) struct Urls {
     pub service: String,
     pub admin: String,
+    pub access: Access,
+    pub dialer: Dialer,
+}
+
+impl Urls {
+    fn new(service: &str, admin: &str, access: Access) -> Result<Self, Error> {
+        let dialer = access.dialer().map_err(|cause| Error::Invalid(cause.to_string()))?;
+        Ok(Self { service: service.to_owned(), admin: admin.to_owned(), access, dialer })
+    }
+}
+
+/// TLS and authentication in a drill.
+#[derive(Clone, Debug, Default)]
+pub struct Security {
+    /// Whether its own cluster has them.
+    pub is_on: bool,
+    /// For an existing cluster.
+    pub access: Access,
 }
 
 impl Drill {
     /// Await this on the main thread, to whose life the nodes' lives are tied. A run that goes wrong is in the
     /// report; an error means that the drill as given cannot be run.
     pub async fn run(&self, progress: &dyn Fn(Progress<'_>)) -> Result<Report, Error> {
+        self.run_with(&Security::default(), progress).await
+    }
+
+    /// The same, where there is TLS or authentication.
+    pub async fn run_with(&self, security: &Security, progress: &dyn Fn(Progress<'_>)) -> Result<Report, Error> {
         self.check()?;
         let mut report = Report::new(self)?;
         for number in (1..=self.runs).take_while(|&number| number == 1 || !self.interrupt.is_cancelled()) {
             let mut run = RunReport::new(self.seed.wrapping_add(u64::from(number) - 1));
             progress(Progress::Run { number, seed: run.seed });
-            match self.run_once(&mut run, progress).await {
+            match self.run_once(security, &mut run, progress).await {
                 Err(invalid @ Error::Invalid(_)) => return Err(invalid),
                 outcome => run.note(outcome),
             }
@@ -94,17 +117,25 @@ impl Drill {
         outcome.unwrap_or_else(|| Err(Error::Failed("the drill was interrupted".to_owned())))
     }
 
-    async fn run_once(&self, run: &mut RunReport, progress: &dyn Fn(Progress<'_>)) -> Result<(), Error> {
+    async fn run_once(
+        &self,
+        security: &Security,
+        run: &mut RunReport,
+        progress: &dyn Fn(Progress<'_>),
+    ) -> Result<(), Error> {
         match &self.venue {
             Venue::Existing { service_url, admin_url, tenant } => {
-                let urls = Urls { service: service_url.clone(), admin: admin_url.clone() };
+                let urls = Urls::new(service_url, admin_url, security.access.clone())?;
                 self.exercise(None, &urls, tenant, run, progress).await
             }
             Venue::Local { keep_in } => {
                 run.kept_in = keep_in.as_ref().map(|dir| dir.join(format!("seed-{}", run.seed)));
                 let mut rig = Rig::plan(&self.binary, &self.scenario, run.kept_in.clone()).await?;
+                if security.is_on {
+                    rig.secure()?;
+                }
                 let layout = &rig.cluster.layout;
-                let urls = Urls { service: layout.service_url.clone(), admin: layout.admin_url.clone() };
+                let urls = Urls::new(&layout.service_url, &layout.admin_url, layout.access())?;
                 run.nodes = layout.nodes.iter().map(Into::into).collect();
                 progress(Progress::Began("Start the cluster"));
                 let outcome = match self.unless_interrupted(async { Ok(rig.cluster.up().await?) }).await {
@@ -128,10 +159,10 @@ impl Drill {
         let url = urls.service.parse::<ServiceUrl>().map_err(|cause| Error::Invalid(cause.to_string()))?;
         let (is_own, zones) = (rig.is_some(), rig.as_ref().map(|rig| rig.zones()).unwrap_or_default());
         let clients = match &rig {
-            Some(rig) => rig.clients(&url),
-            None => vec![(String::new(), load::client(url, Dialer::direct()))],
+            Some(rig) => rig.clients(&url, &urls.dialer),
+            None => vec![(String::new(), load::client(url, urls.dialer.clone()))],
         };
-        let workspace = Workspace::new(&urls.admin, tenant, shape.topics)?;
+        let workspace = Workspace::new(urls.dialer.clone(), &urls.admin, tenant, shape.topics)?;
         run.namespace = workspace.namespace.to_string();
         progress(Progress::Began("Open the topics"));
         workspace.create_namespace().await?;

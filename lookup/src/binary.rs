@@ -1,112 +1,151 @@
 //! Clients' connections, in Pulsar's binary protocol.
 //!
 //! A lookup is answered at once, with a redirect to a broker of the right cluster that is known to answer. That broker
-//! holds it through a takeover or a migration. Other questions are passed to such a broker.
+//! holds it through a takeover or a migration. Other questions are passed to such a broker, with the role that asks.
+//! Grants are known only to brokers, so one is asked about those before a role is redirected.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::BytesMut;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
-use geminga_node::Listener;
+use geminga_auth::{Caller, Pass};
+use geminga_node::{Listener, Lobby, Origin, Seat};
+use geminga_pulsar::Command;
 use geminga_pulsar::proto::{CommandConnect, CommandError, CommandPing, CommandPong, ServerError};
-use geminga_pulsar::{Command, decode, encode};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, mpsc};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use crate::error::Refusal;
+use crate::line::{End, Line, READ_BYTES};
 use crate::service::Shared;
 
-const MAX_FRAME_BYTES: usize = CommandConnect::MAX_BYTES;
-const READ_BYTES: usize = 16 << 10;
 /// A connection is not read while this many of its questions are with brokers.
 const MAX_QUERIES_UNDER_WAY: usize = 1024;
 /// Of those, topic lists and schemas.
 const MAX_LARGE_ANSWERS: usize = 4;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-/// A silent client is pinged after this long, and dropped after as long again. So is one that does not read.
+/// A silent client is pinged after this long, and dropped after as long again.
 const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(30);
 /// What is stated before any broker has been heard from.
 const USUAL_MAX_MESSAGE_BYTES: usize = 5 << 20;
 
 impl Shared {
     pub(crate) async fn accept(self: Arc<Self>, listener: Listener) {
-        let mut connections = JoinSet::new();
+        let (mut incoming, handshakes, mut connections) =
+            (listener.for_clients(), Lobby::for_handshakes(), JoinSet::new());
+        let places = Arc::new(Semaphore::new(self.config.max_connections.min(Semaphore::MAX_PERMITS)));
         loop {
-            let ((stream, address), shared) = (listener.accept().await, self.clone());
+            let (stream, origin) = incoming.next().await;
             while connections.try_join_next().is_some() {}
-            if connections.len() >= self.config.max_connections {
-                tracing::warn!(
-                    "refusing a connection from {address}: {} are open, which is the limit",
-                    connections.len()
-                );
-                continue;
-            }
+            let (shared, seat, places, address) = (self.clone(), handshakes.enter(), places.clone(), origin.address);
             connections.spawn(async move {
                 shared.metrics.connections.inc();
-                if let Err(cause) = shared.converse(stream).await {
-                    tracing::info!("closing the connection from {address}: {cause}");
+                let mut line = Line::new(stream);
+                match shared.converse(&mut line, origin, seat, &places).await {
+                    Err(End::Refused(error)) => {
+                        line.push(error);
+                        _ = line.flush().await;
+                    }
+                    Err(End::Protocol(cause)) => tracing::info!("closing the connection from {address}: {cause}"),
+                    Err(End::Closed) => {}
                 }
                 shared.metrics.connections.dec();
             });
         }
     }
 
-    async fn converse(&self, mut stream: TcpStream) -> Result<(), String> {
-        let large_answers = Semaphore::new(MAX_LARGE_ANSWERS);
-        let (mut input, mut output, mut under_way) = (BytesMut::new(), BytesMut::new(), FuturesUnordered::new());
-        let (mut is_greeted, mut is_pinged, opened_at) = (false, false, tokio::time::Instant::now());
+    async fn greet(&self, line: &mut Line, origin: Origin) -> Result<(CommandConnect, Pass), End> {
         loop {
-            while let Some(frame) = decode(&mut input, MAX_FRAME_BYTES).map_err(|cause| cause.to_string())? {
-                match self.take(frame.command, std::mem::replace(&mut is_greeted, true))? {
-                    Taken::Answer(answer) => encode(&answer, &mut output),
-                    Taken::Later(query) => under_way.push(Box::pin(self.ask_cluster(query, &large_answers))),
+            match line.next_command()? {
+                Some(Command::Connect(connect)) => {
+                    let pass = self.guard.admit(&connect, origin).await.map_err(End::Refused)?;
+                    return Ok((CommandConnect::clone(&connect), pass));
+                }
+                Some(other) => {
+                    return Err(End::Protocol(format!("its first command is {}, not Connect", other.name())));
+                }
+                None => line.fill().await?,
+            }
+        }
+    }
+
+    async fn converse(
+        &self,
+        line: &mut Line,
+        origin: Origin,
+        seat: Seat,
+        places: &Semaphore,
+    ) -> Result<Infallible, End> {
+        let greeted = seat.hold(timeout(HANDSHAKE_TIMEOUT, self.greet(line, origin))).await.ok_or(End::Closed)?;
+        let (connect, pass) =
+            greeted.map_err(|_| End::Protocol(format!("no CONNECT came within {HANDSHAKE_TIMEOUT:?}")))??;
+        drop(seat);
+        let _place = places.try_acquire().map_err(|_| {
+            let message = format!("{} connections are open, which is the limit", self.config.max_connections);
+            tracing::warn!("refusing a connection from {}: {message}", pass.origin.address);
+            End::Refused(CommandError { request_id: u64::MAX, error: ServerError::TooManyRequests.into(), message })
+        })?;
+        line.push(connect.answer(self.max_message_bytes()));
+        let (challenge, challenges) = mpsc::channel(1);
+        tokio::select! {
+            biased;
+            error = pass.lapsed(|command| drop(challenge.try_send(command))) => Err(End::Refused(error)),
+            ended = self.serve(line, &pass, challenges) => ended,
+        }
+    }
+
+    async fn serve(
+        &self,
+        line: &mut Line,
+        pass: &Pass,
+        mut challenges: mpsc::Receiver<Command>,
+    ) -> Result<Infallible, End> {
+        let large_answers = Semaphore::new(MAX_LARGE_ANSWERS);
+        let (mut under_way, mut is_pinged) = (FuturesUnordered::new(), false);
+        loop {
+            while let Some(command) = line.next_command()? {
+                match self.take(command, pass).await? {
+                    Taken::Answer(answer) => line.push(answer),
+                    Taken::Later(query, delay) => {
+                        under_way.push(Box::pin(self.ask_cluster(query, delay, pass, &large_answers)))
+                    }
                     Taken::Nothing => {}
                 }
             }
-            while output.len() < READ_BYTES
+            while line.unwritten_bytes() < READ_BYTES
                 && let Some(Some(answer)) = under_way.next().now_or_never()
             {
-                encode(&answer, &mut output);
+                line.push(answer);
             }
-            let written = timeout(KEEP_ALIVE_INTERVAL, stream.write_all_buf(&mut output)).await;
-            if written.map_err(|_| "it does not read its answers")?.is_err() {
-                return Ok(());
-            }
-            if input.capacity() - input.len() < READ_BYTES / 4 {
-                input.reserve(READ_BYTES);
-            }
-            let patience =
-                if is_greeted { KEEP_ALIVE_INTERVAL } else { HANDSHAKE_TIMEOUT.saturating_sub(opened_at.elapsed()) };
+            line.flush().await?;
             let has_room = under_way.len() < MAX_QUERIES_UNDER_WAY;
             tokio::select! {
                 biased;
-                Some(answer) = under_way.next() => encode(&answer, &mut output),
-                read = timeout(patience, stream.read_buf(&mut input)), if has_room => match read {
-                    Ok(Ok(1..)) => is_pinged = false,
-                    Ok(_) => return Ok(()),
-                    Err(_) if !is_greeted => return Err(format!("no CONNECT came within {HANDSHAKE_TIMEOUT:?}")),
-                    Err(_) if std::mem::replace(&mut is_pinged, true) => return Ok(()),
-                    Err(_) => encode(&CommandPing {}.into(), &mut output),
+                Some(challenge) = challenges.recv() => line.push(challenge),
+                Some(answer) = under_way.next() => line.push(answer),
+                read = timeout(KEEP_ALIVE_INTERVAL, line.fill()), if has_room => match read {
+                    Ok(read) => is_pinged = read.map(|()| false)?,
+                    Err(_) if std::mem::replace(&mut is_pinged, true) => return Err(End::Closed),
+                    Err(_) => line.push(CommandPing {}),
                 },
             }
         }
     }
 
-    fn take(&self, command: Command, is_greeted: bool) -> Result<Taken, String> {
+    async fn take(&self, command: Command, pass: &Pass) -> Result<Taken, End> {
         let refuse = |request_id| {
             let message = "this is a lookup service, which carries no messages: look the topic up".into();
             Taken::Answer(CommandError { request_id, error: ServerError::NotAllowedError.into(), message }.into())
         };
         Ok(match command {
-            Command::Connect(connect) if !is_greeted => Taken::Answer(connect.answer(self.max_message_bytes()).into()),
-            other if !is_greeted => return Err(format!("its first command is {}, not Connect", other.name())),
             Command::Ping(_) => Taken::Answer(CommandPong {}.into()),
-            Command::Pong(_) | Command::AuthResponse(_) => Taken::Nothing,
+            Command::Pong(_) => Taken::Nothing,
+            Command::AuthResponse(response) => {
+                pass.refresh(&response).await.map(|()| Taken::Nothing).map_err(End::Refused)?
+            }
             Command::Producer(command) => refuse(command.request_id),
             Command::Subscribe(command) => refuse(command.request_id),
             Command::Lookup(_)
@@ -115,9 +154,15 @@ impl Shared {
             | Command::GetSchema(_)
             | Command::GetOrCreateSchema(_) => {
                 self.metrics.queries.inc();
-                self.redirect(&command).map_or(Taken::Later(command), Taken::Answer)
+                match pass.pace(command.name()) {
+                    Ok(Duration::ZERO) => self
+                        .redirect(&command, &pass.caller)
+                        .map_or(Taken::Later(command, Duration::ZERO), Taken::Answer),
+                    Ok(delay) => Taken::Later(command, delay),
+                    Err(reason) => Taken::Answer(command.query_failure(ServerError::TooManyRequests, reason)),
+                }
             }
-            other => return Err(format!("a lookup service does not take {}", other.name())),
+            other => return Err(End::Protocol(format!("a lookup service does not take {}", other.name()))),
         })
     }
 
@@ -127,30 +172,40 @@ impl Shared {
         links.map(|link| link.connection.max_message_bytes).max().unwrap_or(USUAL_MAX_MESSAGE_BYTES)
     }
 
-    fn redirect(&self, query: &Command) -> Option<Command> {
+    fn redirect(&self, query: &Command, caller: &Caller) -> Option<Command> {
         let Command::Lookup(lookup) = query else { return None };
-        let cluster = self.directory.namespace_route(&query.query_namespace()?)?;
-        Some(lookup.naming(&self.directory.gateway(&cluster).ok()?.try_link()?.broker.service_url, false))
+        let cluster =
+            self.directory.namespace_route(&query.query_namespace().filter(|_| self.guard.is_unrestricted(caller))?)?;
+        Some(lookup.naming_both(self.directory.gateway(&cluster).ok()?.try_link()?.broker.service_urls(), false))
     }
 
-    async fn ask_cluster(&self, query: Command, large_answers: &Semaphore) -> Command {
+    async fn ask_cluster(&self, query: Command, delay: Duration, pass: &Pass, large_answers: &Semaphore) -> Command {
+        if !delay.is_zero() {
+            tokio::time::sleep(delay).await;
+        }
         let is_large = matches!(query, Command::GetTopicsOfNamespace(_) | Command::GetSchema(_));
         let _turn = if is_large { large_answers.acquire().await.ok() } else { None };
         let answer = async {
             let gateway = self.gateway_for(query.query_namespace().as_ref()).await?;
-            Ok(match &query {
-                Command::Lookup(lookup) => lookup.naming(&gateway.link().await?.broker.service_url, false),
-                _ => gateway.relay(&query).await?,
-            })
+            let Command::Lookup(lookup) = &query else { return Ok(gateway.relay_for(&pass.caller, &query).await?) };
+            if !self.guard.is_unrestricted(&pass.caller)
+                && let Some(reason) = gateway.objection(&pass.caller, &lookup.topic).await?
+            {
+                return Ok(query.clone().query_failure(ServerError::AuthorizationError, reason));
+            }
+            Ok(lookup.naming_both(gateway.link().await?.broker.service_urls(), false))
         };
         // Clients retry this code too, and do not close the connection for it, as they do for ServiceNotReady.
         let failure = |refusal: Refusal| query.clone().query_failure(ServerError::MetadataError, refusal.reason);
-        answer.await.unwrap_or_else(failure)
+        let answer = answer.await.unwrap_or_else(failure);
+        answer.query_denial().into_iter().for_each(|reason| pass.note_denial(query.name(), reason));
+        answer
     }
 }
 
 enum Taken {
     Answer(Command),
-    Later(Command),
+    /// After its client's rate has let it through.
+    Later(Command, Duration),
     Nothing,
 }

@@ -7,6 +7,7 @@ mod binary;
 mod coordinator;
 mod directory;
 mod error;
+mod line;
 mod operations;
 mod placement;
 mod records;
@@ -15,4 +16,4 @@ mod service;
 
 pub use admin::API_PATH;
 pub use records::{ClusterState, JobState, Progress, Scope};
-pub use service::{Config, Lookup, start};
+pub use service::{Config, Lookup, start, start_guarded};

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use geminga_auth::Guard;
 use geminga_gateway::{Gateway, Gateways};
 use geminga_meta::{Meta, Mirror, Session};
 use geminga_model::NamespaceName;
@@ -41,6 +42,7 @@ pub(crate) struct Metrics {
 /// What every part of a lookup node can reach.
 pub(crate) struct Shared {
     pub config: Config,
+    pub guard: Guard,
     pub node: Node,
     pub meta: Meta,
     pub directory: Directory,
@@ -52,8 +54,18 @@ pub(crate) struct Shared {
 
 pub struct Lookup(Arc<Shared>);
 
-/// Waits for the region's metastore, and reads the routes.
+/// A lookup node that asks nobody who they are.
 pub async fn start(config: Config, meta: Meta, node: Node) -> Result<Lookup, geminga_meta::Error> {
+    start_guarded(config, Guard::default(), meta, node).await
+}
+
+/// Waits for the region's metastore, and reads the routes.
+pub async fn start_guarded(
+    config: Config,
+    guard: Guard,
+    meta: Meta,
+    node: Node,
+) -> Result<Lookup, geminga_meta::Error> {
     let gateways = Gateways::new(node.dialer.clone(), config.zone.clone());
     let directory = waiting_for("the region's metastore", Directory::start(&meta, gateways)).await?;
     let jobs = Mirror::start(&meta, JOBS, |stored| records::decode(stored).map(Arc::new)).await?;
@@ -68,11 +80,11 @@ pub async fn start(config: Config, meta: Meta, node: Node) -> Result<Lookup, gem
         migrations: gauge("geminga_lookup_migrations", "Migrations that this node is driving"),
         migrated_bytes: counter("geminga_lookup_migrated_bytes_total", "Bytes that those have copied"),
     };
-    Ok(Lookup(Arc::new(Shared { config, node, meta, directory, jobs, session, metrics })))
+    Ok(Lookup(Arc::new(Shared { config, guard, node, meta, directory, jobs, session, metrics })))
 }
 
 impl Lookup {
-    /// The admin API, and lookup over HTTP.
+    /// The admin API, and lookup over HTTP. They go inside [`Guard::protect`].
     pub fn routes(&self) -> Router {
         crate::admin::routes(self.0.clone())
     }
@@ -80,7 +92,7 @@ impl Lookup {
     /// Serves Pulsar's clients until the node is told to shut down.
     pub async fn run(self, listener: Listener) {
         let (shared, mut background) = (self.0, JoinSet::new());
-        tracing::info!("serving pulsar://{}", listener.advertised());
+        tracing::info!("serving {}", listener.service_urls().0);
         background.spawn(shared.clone().accept(listener));
         background.spawn(shared.clone().keep_gateways());
         background.spawn(shared.clone().stand_for_coordinator());

@@ -8,7 +8,9 @@ from rig.waiting import PATIENCE_SECONDS
 
 CONNECT, CONNECTED, SUBSCRIBE, PRODUCER, SEND, SEND_RECEIPT, SEND_ERROR, MESSAGE, ACK, FLOW = range(2, 12)
 SUCCESS, ERROR, CLOSE_PRODUCER, PRODUCER_SUCCESS, PING, ACK_RESPONSE = 13, 14, 15, 17, 18, 38
-GET_SCHEMA, GET_SCHEMA_RESPONSE = 34, 35
+GET_SCHEMA, GET_SCHEMA_RESPONSE, AUTH_CHALLENGE, AUTH_RESPONSE = range(34, 38)
+CLOSE_CONSUMER, PONG, LOOKUP, LOOKUP_RESPONSE = 16, 19, 23, 24
+AUTHENTICATION_ERROR, AUTHORIZATION_ERROR, TOO_MANY_REQUESTS = 3, 4, 14
 
 
 def varint(number):
@@ -61,8 +63,10 @@ def send_frame(sequence_id, payload, checksum_error=0):
 
 
 class Connection:
-    def __init__(self, port):
+    def __init__(self, port, tls=None):
         self.socket = socket.create_connection(("127.0.0.1", port), timeout=PATIENCE_SECONDS)
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_hostname="localhost")
         self.input = self.socket.makefile("rb")
 
     def __enter__(self):
@@ -100,6 +104,12 @@ class Connection:
     def greet(self, protocol_version=20):
         self.write(frame(CONNECT, {1: "by-hand", 4: protocol_version}))
         return self.read(CONNECTED)
+
+    def sign_in(self, token, can_refresh=False):
+        """The kind and the fields of the answer."""
+        credentials = {3: token, 5: "token"} if token else {}
+        self.write(frame(CONNECT, {1: "by-hand", 4: 20, 10: {1: int(can_refresh)}} | credentials))
+        return self.next()
 
     def open_producer(self, topic):
         self.write(frame(PRODUCER, {1: topic, 2: 1, 3: 1, 4: "by-hand"}))

@@ -41,3 +41,11 @@ def test_nothing_is_lost(scenario, tmp_path):
 def test_a_thousand_topics_take_writes_within_five_seconds_of_losing_a_zone(scenario, tmp_path):
     report = drill(tmp_path, scenario, "--topics", 1000, "--rate", 2000, "--max-pause", "5s", "--runs", scaled(3))
     assert report["longest_pause_ms"] <= 5000
+
+
+@pytest.mark.parametrize("scenario", ["zone-loss", "zone-partition", "migration"])
+def test_nothing_is_lost_with_tls_and_authentication(scenario, tmp_path):
+    report = drill(tmp_path, scenario, "--secure", "--runs", scaled(3))
+    assert [run["lost"] for run in report["runs"]] == [0] * scaled(3)
+    layout = json.loads(next(tmp_path.glob("seed-*/cluster.json")).read_text())
+    assert layout["service_url"].startswith("pulsar+ssl://")

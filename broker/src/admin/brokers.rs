@@ -47,7 +47,7 @@ pub(super) fn routes() -> Vec<Route> {
 
 /// The host and port of its admin API.
 pub(super) fn broker_id(broker: &Registration) -> &str {
-    broker.http_url.trim_start_matches("http://").trim_end_matches('/')
+    geminga_node::address_of(&broker.http_url)
 }
 
 async fn list(call: Call) -> Answer {
@@ -167,12 +167,15 @@ async fn lookup(call: Call) -> Answer {
         return Err(Refusal::invalid(format!("the broker has no listener named {listener:?}")));
     }
     let broker = call.shared.lookup(&call.topic()?).await?;
-    // The C++ client crashes unless the keys for TLS are there.
-    Ok(json(&json!({
-        "brokerUrl": broker.service_url,
-        "nativeUrl": broker.service_url,
-        "httpUrl": broker.http_url,
-        "brokerUrlTls": "",
-        "brokerUrlSsl": "",
-    })))
+    let ((pulsar, pulsar_tls), (http, https)) = (broker.service_urls(), broker.http_urls());
+    // The C++ client crashes unless the keys for both kinds of URL are there.
+    let mut urls = json!({
+        "brokerUrl": pulsar.unwrap_or_default(),
+        "nativeUrl": pulsar.unwrap_or_default(),
+        "httpUrl": http.unwrap_or_default(),
+        "brokerUrlTls": pulsar_tls.unwrap_or_default(),
+        "brokerUrlSsl": pulsar_tls.unwrap_or_default(),
+    });
+    https.into_iter().for_each(|url| urls["httpUrlTls"] = url.into());
+    Ok(json(&urls))
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use geminga_admin::shape::Shape;
+use geminga_auth::Caller;
 use geminga_meta::{Txn, Version};
 use geminga_model::{NamespaceName, TopicName};
 use geminga_topic::TopicHandle;
@@ -21,6 +22,7 @@ use crate::service::Shared;
 #[derive(Clone)]
 pub(crate) struct Call {
     pub shared: Arc<Shared>,
+    pub caller: Caller,
     pub method: Method,
     /// As it was sent, like the query.
     pub path: String,
@@ -39,6 +41,7 @@ impl Call {
     pub fn to(&self, method: Method, path: String, query: &str) -> Self {
         let (shared, query) = (self.shared.clone(), query.to_owned());
         Self {
+            caller: shared.config.guard.itself(),
             shared,
             method,
             path,

@@ -34,9 +34,11 @@ pub(super) async fn run(route: &Route, call: &Call) -> Answer {
                 Some(_) if call.is_forwarded => return Err(Refusal::new(Refusal::MOVED, "it is in another cluster")),
                 Some(gateway) => {
                     let target = format!("{}?{}", call.path, call.query);
-                    return relayed(gateway.call(&call.method, &target, &call.body, call.hops).await?);
+                    return relayed(
+                        gateway.call_for(&call.caller, &call.method, &target, &call.body, call.hops).await?,
+                    );
                 }
-                None => {}
+                None => super::rules::enforce(route, call).await?,
             }
             if route.place == Place::EachOwner
                 && let Some(partitions) = partitions(call)?
@@ -113,12 +115,13 @@ async fn other_owner(place: Place, call: &Call) -> Result<Option<Arc<Registratio
 }
 
 async fn forward(call: &Call, owner: &Arc<Registration>, is_repeatable: bool) -> Answer {
-    let request = http::Request::builder()
+    let mut request = http::Request::builder()
         .method(call.method.clone())
         .uri(format!("{}?{}", call.path, call.query))
         .header(FORWARDED, "1")
         .body(call.body.clone())
         .map_err(|cause| Refusal::malformed(format!("the request cannot be passed on: {cause}")))?;
+    geminga_auth::http::vouch(request.headers_mut(), &call.shared.config.guard.itself());
     let has_left = async {
         while call.shared.ownership.brokers().values().any(|broker| broker.http_url == owner.http_url) {
             sleep(OWNER_CHECK_INTERVAL).await;

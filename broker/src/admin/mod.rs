@@ -21,6 +21,7 @@ mod partitions;
 mod policies;
 mod resource_quotas;
 mod route;
+mod rules;
 mod schemas;
 mod settings;
 mod spelling;
@@ -38,16 +39,16 @@ use axum::body::Body;
 use axum::extract::Request;
 use call::Call;
 use futures::future::BoxFuture;
-use http::{HeaderValue, StatusCode, header};
+use geminga_node::Origin;
+use geminga_node::tls::Proof;
+use http::{HeaderValue, header};
 pub(crate) use migration::seal_path;
 use route::Route;
 use tokio::sync::Semaphore;
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
 use crate::service::Shared;
 
-const MAX_BODY_BYTES: usize = 1 << 20;
-const BODY_PATIENCE: Duration = Duration::from_secs(10);
 const METASTORE_PATIENCE: Duration = Duration::from_secs(5);
 const PATIENCE_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 /// A little less than admin clients wait.
@@ -91,15 +92,13 @@ pub(crate) fn routes(shared: Arc<Shared>) -> Router {
 
 async fn serve(shared: Arc<Shared>, turns: &[Arc<Semaphore>; 2], request: Request) -> Answer {
     let (head, body) = request.into_parts();
-    let is_forwarded = head.headers.contains_key(forward::FORWARDED);
+    let is_from_node = head.extensions.get::<Origin>().is_some_and(|origin| origin.proof == Proof::Node);
+    let is_forwarded = head.headers.contains_key(forward::FORWARDED) && (is_from_node || !shared.config.guard.is_on());
     let Ok(turn) = turns[usize::from(is_forwarded)].clone().try_acquire_owned() else { return Ok(too_busy()) };
-    let body = timeout(BODY_PATIENCE, axum::body::to_bytes(body, MAX_BODY_BYTES))
-        .await
-        .map_err(|_| Refusal::new(StatusCode::REQUEST_TIMEOUT, format!("the body took over {BODY_PATIENCE:?}")))?
-        .map_err(|_| Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, "the body is cut short, or larger than 1 MiB"))?;
+    let body = geminga_auth::http::read_body(body).await.map_err(|(status, reason)| Refusal::new(status, reason))?;
     let (path, query) = (head.uri.path().to_owned(), head.uri.query().unwrap_or_default().to_owned());
-    let hops = geminga_gateway::hops(&head.headers);
-    let call = Call { shared, method: head.method, path, query, body, is_forwarded, hops, parts: Vec::new() };
+    let (hops, caller) = (geminga_gateway::hops(&head.headers), geminga_auth::http::caller(&head.extensions));
+    let call = Call { shared, caller, method: head.method, path, query, body, is_forwarded, hops, parts: Vec::new() };
     // A change of several steps goes on if its client hangs up.
     let work = tokio::spawn(async move {
         let (shared, _turn) = (call.shared.clone(), turn);

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use super::ROUTES;
 use super::answer::json;
 use super::route::Route;
+use super::rules::Rule;
 
 pub(super) fn routes() -> Vec<Route> {
     let serve = async |_| Ok(json(&document()));
@@ -22,7 +23,12 @@ fn document() -> Value {
         "openapi": "3.0.3",
         "info": {"title": "Geminga's admin API", "version": env!("CARGO_PKG_VERSION")},
         "paths": paths,
+        "security": [{"token": []}, {"password": []}, {}],
         "components": {
+            "securitySchemes": {
+                "token": {"type": "http", "scheme": "bearer", "bearerFormat": "JWT"},
+                "password": {"type": "http", "scheme": "basic"},
+            },
             "responses": {"Refusal": {"description": "Why not", "content": {"application/json": {"schema": reason}}}},
         },
     })
@@ -41,6 +47,7 @@ fn operation(route: &Route) -> Value {
     let tag = route.path.split('/').nth(3).filter(|part| !["{domain}", "non-persistent", "topic"].contains(part));
     let mut operation = json!({
         "summary": route.summary,
+        "x-allowed": route.rule.map(Rule::name),
         "tags": [tag.unwrap_or("topics")],
         "parameters": parameters.collect::<Value>(),
         "responses": {"2XX": {"description": "Done"}, "default": {"$ref": "#/components/responses/Refusal"}},

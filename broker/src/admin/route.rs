@@ -10,6 +10,7 @@ use percent_encoding::percent_decode_str;
 
 use super::answer::{Answer, Refusal};
 use super::call::{Call, decode_form};
+use super::rules::Rule;
 
 pub(crate) const NAMESPACE: &str = "/admin/v2/namespaces/{tenant}/{namespace}";
 pub(crate) const TOPICS: &str = "/admin/v2/{domain}/{tenant}/{namespace}";
@@ -34,6 +35,8 @@ pub(crate) struct Route {
     pub path: String,
     pub summary: String,
     pub place: Place,
+    /// Who may call it. A route without one is refused.
+    pub(super) rule: Option<Rule>,
     pub body: Option<Shape>,
     pub parameters: Vec<&'static str>,
     /// It answers from what this broker knows, while the metastore is away.
@@ -50,9 +53,11 @@ impl Route {
         summary: impl Into<String>,
         handler: impl Fn(Call) -> F + Send + Sync + 'static,
     ) -> Self {
+        let path = path.into();
         Self {
+            rule: Rule::of(&method, &path),
             method,
-            path: path.into(),
+            path,
             summary: summary.into(),
             place: Place::Anywhere,
             body: None,

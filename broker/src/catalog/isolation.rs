@@ -58,7 +58,7 @@ fn matches(patterns: &[Regex], names: &[&str]) -> bool {
 
 /// What a pattern may match: its name, the host and port of its admin API, and that host alone.
 pub(crate) fn names(broker: &Registration) -> [&str; 3] {
-    let id = broker.http_url.trim_start_matches("http://");
+    let id = geminga_node::address_of(&broker.http_url);
     [&broker.name, id, id.rsplit_once(':').map_or(id, |(host, _)| host)]
 }
 

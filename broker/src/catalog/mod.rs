@@ -3,6 +3,7 @@
 mod bundle;
 mod creation;
 mod effective;
+mod grants;
 pub(crate) mod isolation;
 mod passages;
 mod placement;
@@ -42,7 +43,14 @@ impl Catalog {
         me: &Registration,
         defaults: TopicConfig,
     ) -> Result<Self, geminga_meta::Error> {
-        let urls = json!({"serviceUrl": me.http_url, "brokerServiceUrl": me.service_url});
+        let ((http, https), (pulsar, pulsar_tls)) = (me.http_urls(), me.service_urls());
+        let urls = [
+            ("serviceUrl", http),
+            ("serviceUrlTls", https),
+            ("brokerServiceUrl", pulsar),
+            ("brokerServiceUrlTls", pulsar_tls),
+        ];
+        let urls: serde_json::Value = urls.into_iter().filter_map(|(name, url)| Some((name, url?))).collect();
         let seed = Txn::new()
             .if_absent(SEEDED_KEY)
             .put(SEEDED_KEY, "true")

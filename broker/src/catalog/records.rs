@@ -82,6 +82,7 @@ impl ResourceQuota {
 /// A record, decoded once as it arrives.
 #[derive(Clone, Debug)]
 pub(super) enum Record {
+    TenantAdmins(Arc<[String]>),
     Namespace(Arc<Namespace>),
     Partitioned(Arc<Partitioned>),
     TopicPolicies(Arc<Policies>),
@@ -94,7 +95,15 @@ pub(super) enum Record {
 }
 
 pub(super) fn mirrored(stored: &KeyValue) -> Result<(Record, Version), Error> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Tenant {
+        admin_roles: Option<Vec<String>>,
+    }
     let record = match &stored.key {
+        key if key.starts_with(TENANTS) => {
+            Record::TenantAdmins(decode::<Tenant>(stored)?.admin_roles.unwrap_or_default().into())
+        }
         key if key.starts_with(NAMESPACES) => Record::Namespace(Arc::new(decode(stored)?)),
         key if key.starts_with(PARTITIONED) => Record::Partitioned(Arc::new(decode(stored)?)),
         key if key.starts_with(TOPIC_POLICIES) => Record::TopicPolicies(Arc::new(decode(stored)?)),

@@ -3,6 +3,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use futures::TryFutureExt;
+use geminga_auth::Need;
 use geminga_model::TopicName;
 use geminga_pulsar::proto::{CommandProducer, CommandProducerSuccess, CommandSubscribe, CommandSuccess, ServerError};
 use geminga_topic::{Client, ClientState, Error, Request, TopicHandle};
@@ -18,6 +20,16 @@ const MAX_ATTACHMENTS: usize = 200_000;
 pub(super) enum Role {
     Producer,
     Consumer,
+}
+
+impl Role {
+    /// The one that opens it.
+    pub fn command(self) -> &'static str {
+        match self {
+            Self::Producer => "Producer",
+            Self::Consumer => "Subscribe",
+        }
+    }
 }
 
 pub(super) struct Attachment {
@@ -39,6 +51,7 @@ impl Attachment {
 pub(super) struct Opened {
     role: Role,
     id: u64,
+    need: Need,
     client: Arc<Client>,
     topic: TopicHandle,
     request: Request,
@@ -57,7 +70,12 @@ impl Session {
             command.producer_name = Some(self.shared.connections.new_producer_name());
         }
         let (id, request_id, topic) = (command.producer_id, command.request_id, parse_topic(&command.topic));
+        let topic = topic.map(|topic| (Need::Produce(topic.clone()), topic));
+        let access = self.access.clone();
         self.open(Role::Producer, id, request_id, topic, async move |shared, name| {
+            if let Some(subscription) = command.initial_subscription_name.clone().filter(|name| !name.is_empty()) {
+                access.permit(&shared, Role::Producer, &name, &Need::Consume(name.clone(), Some(subscription))).await?;
+            }
             let topic = shared.topic(&name, true).await?;
             let schema_version = shared.admit_producer_schema(&name, command.schema.as_ref()).await?;
             Ok((topic, Request::Producer(command, schema_version)))
@@ -66,6 +84,7 @@ impl Session {
 
     pub fn open_consumer(&mut self, command: Box<CommandSubscribe>) {
         let (id, request_id, topic) = (command.consumer_id, command.request_id, parse_topic(&command.topic));
+        let topic = topic.map(|topic| (Need::Consume(topic.clone(), Some(command.subscription.clone())), topic));
         self.open(Role::Consumer, id, request_id, topic, async move |shared, name| {
             let topic = shared.topic(&name, command.force_topic_creation()).await?;
             shared.admit_consumer_schema(&name, &topic, command.schema.as_ref()).await?;
@@ -78,13 +97,14 @@ impl Session {
         role: Role,
         id: u64,
         request_id: u64,
-        name: Result<TopicName, Error>,
+        name: Result<(Need, TopicName), Error>,
         load: impl FnOnce(Arc<Shared>, TopicName) -> F,
     ) where
         F: Future<Output = Result<(TopicHandle, Request), Error>> + Send + 'static,
     {
         let (client, outbox) = (Client::new(id, self.outbox.clone()), self.outbox.clone());
         let is_busy = self.under_way.len() >= MAX_REQUESTS_UNDER_WAY;
+        let (shared, access) = (self.shared.clone(), self.access.clone());
         let attachments = self.attachments(role);
         let name = match attachments.get(&id).map(|known| (known.client.state(), &known.welcome)) {
             Some((ClientState::Open, Some(welcome))) => {
@@ -103,20 +123,23 @@ impl Session {
             }
             _ => name,
         };
-        let name = match name {
-            Ok(name) => name,
+        let ((need, name), turn) = match name.and_then(|name| Ok((name, access.turn(role.command())?))) {
+            Ok(opening) => opening,
             Err(error) => return client.refuse(request_id, error),
         };
         // Attachments that the broker closed, and the client never came back for, go when the table would grow.
-        if attachments.len() == attachments.capacity() && role == Role::Consumer {
-            attachments.retain(|_, attachment| attachment.client.state() != ClientState::Closed);
+        // A producer that has been open stays, since its sends may still be on their way.
+        if attachments.len() == attachments.capacity() {
+            let may_send = |attachment: &Attachment| role == Role::Producer && attachment.topic.is_some();
+            attachments.retain(|_, it| it.client.state() != ClientState::Closed || may_send(it));
             attachments.reserve(attachments.len());
         }
         attachments.insert(id, Attachment { client: client.clone(), topic: None, welcome: None });
-        let loading = load(self.shared.clone(), name);
+        let loading = load(shared.clone(), name.clone());
         self.spawn(async move {
-            match loading.await {
-                Ok((topic, request)) => return Some(Box::new(Opened { role, id, client, topic, request })),
+            turn.await;
+            match access.permit(&shared, role, &name, &need).and_then(|()| loading).await {
+                Ok((topic, request)) => return Some(Box::new(Opened { role, id, need, client, topic, request })),
                 Err(error) => client.refuse(request_id, error),
             }
             None
@@ -124,7 +147,10 @@ impl Session {
     }
 
     /// Hands a producer or consumer to its topic, unless the client has closed it meanwhile.
-    pub async fn attach(&mut self, Opened { role, id, client, topic, request }: Opened) {
+    pub async fn attach(&mut self, Opened { role, id, need, client, topic, request }: Opened) {
+        if let Err(error) = self.access.keep(&self.shared, role, need, &client, &topic) {
+            return request.refuse(&client, error);
+        }
         let Some(attachment) = self.attachments(role).get_mut(&id).filter(|it| Arc::ptr_eq(&it.client, &client)) else {
             return request.refuse(&client, Error::Unavailable("it was closed before it was open".into()));
         };

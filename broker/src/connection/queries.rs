@@ -1,14 +1,15 @@
 //! Questions that any broker answers: lookups, partitions, topic lists and schemas.
 
-use std::sync::Arc;
 use std::time::Duration;
 
+use geminga_auth::{Caller, Denied, Need};
 use geminga_model::{Domain, NamespaceName, TopicName};
 use geminga_pulsar::Command;
 use geminga_pulsar::proto::command_get_topics_of_namespace::Mode;
 use geminga_pulsar::proto::*;
 use geminga_topic::Error;
 
+use super::access::denial;
 use super::session::{MAX_REQUESTS_UNDER_WAY, Session};
 use crate::migration::not_ready;
 use crate::service::Shared;
@@ -23,39 +24,82 @@ pub(super) trait Query: Clone + Into<Command> + Send + Sync + 'static {
     /// Whether the cluster that has the namespace's catalog must answer.
     const FOLLOWS_NAMESPACE: bool = true;
 
+    /// Whether its answer can be megabytes.
+    const IS_LARGE: bool = false;
+
+    fn need(&self) -> Result<Need, Error>;
+
     fn answer(&self, shared: &Shared) -> impl Future<Output = Result<Command, Error>> + Send;
 }
 
 impl Session {
-    pub fn query(&mut self, query: impl Query) {
-        let (shared, outbox): (Arc<Shared>, _) = (self.shared.clone(), self.outbox.clone());
-        if self.under_way.len() >= MAX_REQUESTS_UNDER_WAY {
-            let why = "too many requests are under way on this connection".into();
-            return outbox.send(query.into().query_failure(ServerError::TooManyRequests, why));
-        }
+    pub fn query<Q: Query>(&mut self, query: Q) {
+        let (shared, access, outbox) = (self.shared.clone(), self.access.clone(), self.outbox.clone());
+        let (mut command, large_answers): (Command, _) = (query.clone().into(), self.large_answers.clone());
+        let turn = match self.under_way.len() {
+            ..MAX_REQUESTS_UNDER_WAY => access.turn(command.name()),
+            _ => {
+                Err(Error::refused(ServerError::TooManyRequests, "too many requests are under way on this connection"))
+            }
+        };
+        let turn = match turn {
+            Ok(turn) => turn,
+            Err(error) => return outbox.send(command.query_failure(error.code(), error.to_string())),
+        };
+        let caller = access.pass.caller.on_behalf(command.query_principal().and_then(|it| it.as_deref()));
         self.spawn(async move {
-            let answer = tokio::time::timeout(QUERY_PATIENCE, answer_anywhere(&query, &shared)).await;
+            let answering = async {
+                turn.await;
+                // A node's connection carries the questions of all its clients, and it limits each of those.
+                let is_limited = Q::IS_LARGE && access.pass.caller != Caller::Node;
+                let _turn = if is_limited { large_answers.acquire().await.ok() } else { None };
+                answer_anywhere(&query, &command, &caller, &shared).await
+            };
+            let answer = tokio::time::timeout(QUERY_PATIENCE, answering).await;
             let answer = answer.unwrap_or_else(|_| Err(Error::Unavailable("the metastore does not answer".into())));
-            outbox.send(answer.unwrap_or_else(|error| query.into().query_failure(error.code(), error.to_string())));
+            let name = command.name();
+            let answer = answer.unwrap_or_else(|error| command.query_failure(error.code(), error.to_string()));
+            answer.query_denial().into_iter().for_each(|reason| access.pass.note_denial(name, reason));
+            outbox.send(answer);
             None
         });
     }
 }
 
-async fn answer_anywhere<Q: Query>(query: &Q, shared: &Shared) -> Result<Command, Error> {
-    let command: Command = query.clone().into();
+async fn answer_anywhere<Q: Query>(
+    query: &Q,
+    command: &Command,
+    caller: &Caller,
+    shared: &Shared,
+) -> Result<Command, Error> {
+    let need = query.need()?;
     let Some(namespace) = command.query_namespace().filter(|_| Q::FOLLOWS_NAMESPACE) else {
+        permit_anywhere(&need, caller, shared).await?;
         return query.answer(shared).await;
     };
     loop {
         if let Some(gateway) = shared.namespace_abroad(&namespace).await? {
-            return gateway.relay(&command).await.map_err(not_ready);
+            return gateway.relay_for(caller, command).await.map_err(not_ready);
         }
+        shared.permit(caller, &need).await.map_err(denial)?;
         match query.answer(shared).await {
             Err(Error::Unloading) => tokio::time::sleep(HANDOVER_CHECK_INTERVAL).await,
             answer => return answer,
         }
     }
+}
+
+/// A lookup that is refused here may be for a namespace whose grants have moved to another cluster.
+async fn permit_anywhere(need: &Need, caller: &Caller, shared: &Shared) -> Result<(), Error> {
+    let Err(denied) = shared.permit(caller, need).await else { return Ok(()) };
+    let Need::Lookup(topic) = need else { return Err(denial(denied)) };
+    let Some(gateway) = shared.namespace_abroad(topic.namespace()).await? else { return Err(denial(denied)) };
+    let objection = gateway.objection(caller, &topic.to_string()).await.map_err(not_ready)?;
+    objection.map_or(Ok(()), |reason| Err(denial(Denied(reason))))
+}
+
+fn parse_namespace(name: &str) -> Result<NamespaceName, Error> {
+    name.parse().map_err(|invalid: geminga_model::Invalid| Error::refused(ServerError::InvalidTopicName, invalid.0))
 }
 
 pub(super) fn parse_topic(name: &str) -> Result<TopicName, Error> {
@@ -65,8 +109,14 @@ pub(super) fn parse_topic(name: &str) -> Result<TopicName, Error> {
 impl Query for CommandLookupTopic {
     const FOLLOWS_NAMESPACE: bool = false;
 
+    fn need(&self) -> Result<Need, Error> {
+        parse_topic(&self.topic).map(Need::Lookup)
+    }
+
     async fn answer(&self, shared: &Shared) -> Result<Command, Error> {
-        if !self.advertised_listener_name().is_empty() {
+        if self.asks_only_if_allowed() {
+            return Ok(self.naming_both(shared.ownership.me().service_urls(), false));
+        } else if !self.advertised_listener_name().is_empty() {
             return Err(Error::refused(
                 ServerError::MetadataError,
                 format!("the broker has no listener named {:?}", self.advertised_listener_name()),
@@ -74,17 +124,22 @@ impl Query for CommandLookupTopic {
         }
         let topic = parse_topic(&self.topic)?;
         Ok(match shared.topic_abroad(&topic).await? {
-            Some(gateway) => self.naming(&gateway.link().await.map_err(not_ready)?.broker.service_url, false),
-            None => self.naming(&shared.lookup(&topic).await?.service_url, true),
+            Some(gateway) => self.naming_both(gateway.link().await.map_err(not_ready)?.broker.service_urls(), false),
+            None => self.naming_both(shared.lookup(&topic).await?.service_urls(), true),
         })
     }
 }
 
 impl Query for CommandPartitionedTopicMetadata {
-    async fn answer(&self, shared: &Shared) -> Result<Command, Error> {
+    fn need(&self) -> Result<Need, Error> {
         if self.topic == COORDINATOR_TOPIC {
-            return Err(Error::no_transactions());
+            Err(Error::no_transactions())
+        } else {
+            parse_topic(&self.topic).map(Need::Lookup)
         }
+    }
+
+    async fn answer(&self, shared: &Shared) -> Result<Command, Error> {
         let topic = parse_topic(&self.topic)?;
         shared.refresh().await;
         let partitions = Some(shared.catalog.partitions(&topic, self.metadata_auto_creation_enabled()).await?);
@@ -100,12 +155,15 @@ impl Query for CommandPartitionedTopicMetadata {
 }
 
 impl Query for CommandGetTopicsOfNamespace {
+    const IS_LARGE: bool = true;
+
+    fn need(&self) -> Result<Need, Error> {
+        parse_namespace(&self.namespace).map(Need::Namespace)
+    }
+
     /// Lists them all: the client applies its pattern.
     async fn answer(&self, shared: &Shared) -> Result<Command, Error> {
-        let namespace = self
-            .namespace
-            .parse::<NamespaceName>()
-            .map_err(|invalid| Error::refused(ServerError::InvalidTopicName, invalid.0))?;
+        let namespace = parse_namespace(&self.namespace)?;
         let is_wanted = |topic: &&TopicName| match self.mode() {
             Mode::All => true,
             Mode::Persistent => topic.domain() == Domain::Persistent,
@@ -118,6 +176,12 @@ impl Query for CommandGetTopicsOfNamespace {
 }
 
 impl Query for CommandGetSchema {
+    const IS_LARGE: bool = true;
+
+    fn need(&self) -> Result<Need, Error> {
+        parse_topic(&self.topic).map(Need::Lookup)
+    }
+
     async fn answer(&self, shared: &Shared) -> Result<Command, Error> {
         let (schema, version) = shared.schema(&parse_topic(&self.topic)?, self.schema_version.clone()).await?;
         Ok(CommandGetSchemaResponse {
@@ -131,6 +195,10 @@ impl Query for CommandGetSchema {
 }
 
 impl Query for CommandGetOrCreateSchema {
+    fn need(&self) -> Result<Need, Error> {
+        parse_topic(&self.topic).map(Need::Produce)
+    }
+
     async fn answer(&self, shared: &Shared) -> Result<Command, Error> {
         let schema_version = Some(
             shared.admit_producer_schema(&parse_topic(&self.topic)?, crate::schemas::typed(Some(&self.schema))).await?,

@@ -1,6 +1,7 @@
 //! One connection after its handshake: each command goes where it belongs, in the order that it came.
 
 use std::collections::HashMap;
+use std::future::poll_fn;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,8 +11,10 @@ use futures::{FutureExt, StreamExt};
 use geminga_pulsar::proto::{CommandPing, CommandPong};
 use geminga_pulsar::{Command, FRAME_OVERHEAD_BYTES, Frame};
 use geminga_topic::{Outbox, Request};
+use tokio::sync::Semaphore;
 use tokio::time::{Instant, interval_at};
 
+use super::access::Access;
 use super::attachments::{Attachment, Opened, Role};
 use super::sending::Sends;
 use super::socket::Reader;
@@ -20,15 +23,17 @@ use crate::service::Shared;
 
 /// A silent client is pinged after this long, and dropped after as long again.
 const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(30);
-/// A client that lets this much go unread is dropped. Dispatch stops long before; only answers can reach it.
-const MAX_UNREAD_BYTES: usize = 96 << 20;
 /// Lookups, and producers and consumers whose topics are loading.
 pub(super) const MAX_REQUESTS_UNDER_WAY: usize = 50_000;
+/// Of those, topic lists and schemas that are being fetched.
+const MAX_LARGE_ANSWERS: usize = 4;
 const FIRST_VERSION_WITH_KEEP_ALIVE: i32 = 1;
 
 pub(super) struct Session {
     pub shared: Arc<Shared>,
+    pub access: Arc<Access>,
     pub outbox: Arc<Outbox>,
+    pub large_answers: Arc<Semaphore>,
     pub producers: HashMap<u64, Attachment>,
     pub consumers: HashMap<u64, Attachment>,
     /// Queries answer the client themselves, and give `None`.
@@ -37,11 +42,13 @@ pub(super) struct Session {
 }
 
 impl Session {
-    pub fn new(shared: Arc<Shared>, outbox: Arc<Outbox>) -> Self {
+    pub fn new(shared: Arc<Shared>, access: Arc<Access>, outbox: Arc<Outbox>) -> Self {
         let sends = Sends::new(&shared);
         Self {
             shared,
+            access,
             outbox,
+            large_answers: Arc::new(Semaphore::new(MAX_LARGE_ANSWERS)),
             producers: HashMap::new(),
             consumers: HashMap::new(),
             under_way: FuturesUnordered::new(),
@@ -49,7 +56,7 @@ impl Session {
         }
     }
 
-    pub async fn run(&mut self, reader: &mut Reader<'_>) -> Result<std::convert::Infallible, End> {
+    pub async fn run(&mut self, reader: &mut Reader) -> Result<std::convert::Infallible, End> {
         let max_frame_bytes = self.shared.config.max_message_bytes + FRAME_OVERHEAD_BYTES;
         let mut keep_alive = interval_at(Instant::now() + KEEP_ALIVE_INTERVAL, KEEP_ALIVE_INTERVAL);
         keep_alive.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
@@ -58,9 +65,7 @@ impl Session {
             while let Some(frame) = reader.next_frame(max_frame_bytes)? {
                 self.handle(frame).await?;
             }
-            if self.outbox.unwritten_bytes() > MAX_UNREAD_BYTES {
-                return Err(End::Protocol("it does not read its answers".into()));
-            }
+            poll_fn(|cx| self.outbox.poll_answers_taken(cx)).await;
             tokio::select! {
                 biased;
                 Some(done) = self.under_way.next() => self.finish(done).await,
@@ -102,7 +107,8 @@ impl Session {
     async fn handle_rest(&mut self, command: Command) -> Result<(), End> {
         match command {
             Command::Ping(_) => self.outbox.send(CommandPong {}),
-            Command::Pong(_) | Command::AuthResponse(_) => {}
+            Command::Pong(_) => {}
+            Command::AuthResponse(response) => self.access.pass.refresh(&response).await.map_err(End::Refused)?,
             Command::Producer(command) => self.open_producer(command),
             Command::Subscribe(command) => self.open_consumer(command),
             Command::CloseProducer(close) => self.close(Role::Producer, close.producer_id, close.request_id).await,

@@ -33,9 +33,12 @@ pub(crate) fn owner_key(bundle: &Bundle) -> String {
 }
 
 pub(crate) fn registration(config: &Config, listeners: &Listeners) -> Registration {
+    let (service_url, plain_service_url) = listeners.pulsar.service_urls();
     Registration {
         name: config.name.clone(),
-        service_url: format!("pulsar://{}", listeners.pulsar.advertised()),
+        service_url,
+        plain_service_url,
+        plain_http_url: config.plain_http_url.clone(),
         http_url: config.http_url.clone(),
         peer_address: listeners.peer.advertised().to_owned(),
         zone: config.location.zone.clone(),

@@ -8,13 +8,15 @@ use geminga_meta::Meta;
 use geminga_model::Quorum;
 use geminga_node::Node;
 
-use crate::server::{LateRoutes, MetastoreArgs, RoleArgs, Server};
+use crate::server::{AccessArgs, LateRoutes, MetastoreArgs, RoleArgs, Server};
 use crate::values;
 
 /// Run one broker, which serves Pulsar clients and the admin API, and keeps nothing on disk
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:
-  geminga broker --zone a --metastore meta-a:7100,meta-b:7100,meta-c:7100 --bind 0.0.0.0 --advertise broker-a1")]
+  geminga broker --zone a --metastore meta-a:7100,meta-b:7100,meta-c:7100 --bind 0.0.0.0 --advertise broker-a1 \\
+    --node-cert node.pem --node-key node.key --node-ca node-ca.pem --tls-cert server.pem --tls-key server.key \\
+    --token-public-key token.pub --superusers admin")]
 pub struct Args {
     #[command(flatten)]
     metastore: MetastoreArgs,
@@ -39,6 +41,8 @@ pub struct Args {
     #[command(flatten)]
     tuning: Tuning,
     #[command(flatten)]
+    access: AccessArgs,
+    #[command(flatten)]
     pub role: RoleArgs,
 }
 
@@ -55,7 +59,7 @@ pub struct Tuning {
     message_memory: u64,
     /// Most connections from Pulsar clients
     #[arg(long, value_name = "N", default_value_t = 10_000)]
-    max_connections: u32,
+    pub max_connections: u32,
     /// Size at which a topic begins its next segment; space is freed a segment at a time
     #[arg(long, value_name = "SIZE", default_value = "128MiB", value_parser = values::size)]
     max_segment_size: u64,
@@ -80,12 +84,15 @@ impl Tuning {
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let process = &args.role.process;
-    let pulsar = process.listen("--port", args.port).await?;
+    process.secure_for_clients(&args.access, false)?;
+    let guard = args.access.guard(process, args.tuning.max_connections)?;
+    let (pulsar, http) = args.access.listen(process, args.port, args.http_port).await?;
     let peer = process.listen("--peer-port", args.peer_port).await?;
-    let http = process.listen("--http-port", args.http_port).await?;
     let (name, routes) = (args.role.name(&pulsar), LateRoutes::default());
     let server = Server::start("broker", &name, args.role.dialer(), http, routes.router())?;
     let config = args.tuning.apply(Config {
+        guard,
+        plain_http_url: server.plain_http_url.clone(),
         default_quorum: args.default_quorum,
         balance_interval: Some(args.balance_interval).filter(|interval| !interval.is_zero()),
         min_fault_domains: args.min_fault_domains.into(),
@@ -104,6 +111,8 @@ pub async fn serve(
     listeners: Listeners,
     routes: LateRoutes,
 ) -> anyhow::Result<()> {
+    let guard = config.guard.clone();
+    guard.show_metrics(&node);
     let broker = tokio::select! {
         biased;
         () = node.shutdown.cancelled() => return Ok(()),
@@ -111,6 +120,6 @@ pub async fn serve(
     };
     let placements = Box::new(broker.placements());
     let answers = Answers::new(meta, broker.ledgers(), metastore, node.dialer, placements, wall_clock_ms);
-    routes.open(broker.routes().merge(geminga_autorecovery::routes(answers)));
+    routes.open(guard.protect(broker.routes().merge(guard.reserve(geminga_autorecovery::routes(answers)))));
     Ok(broker.run().await?)
 }

@@ -92,7 +92,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         start: args.from.into(),
         queue_messages: args.count.map_or(MAX_QUEUE_MESSAGES, |count| count.min(MAX_QUEUE_MESSAGES.into()) as u16),
     };
-    let mut consumer = args.connect.client().consumer(&args.topic, options).await.map_err(explain)?;
+    let mut consumer = args.connect.client()?.consumer(&args.topic, options).await.map_err(explain)?;
     let mut printed = Vec::new();
     let outcome = args.print(&mut consumer, &mut printed).await;
     let acknowledged = consumer.acknowledge(printed).await.context("the last messages printed may come again");

@@ -6,12 +6,13 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, ensure};
-use geminga_drill::{Drill, Progress, Scenario, Venue};
+use geminga_drill::{Drill, Progress, Scenario, Security, Venue};
 use geminga_model::Quorum;
 use geminga_node::CancellationToken;
 use indicatif::ProgressBar;
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::connect::CredentialArgs;
 use crate::server::StopSignals;
 use crate::{output, values};
 
@@ -66,6 +67,9 @@ pub struct Args {
     /// The tenant of that namespace [default: public]
     #[arg(long, value_name = "NAME", requires = "service_url", value_parser = values::label("tenant"))]
     tenant: Option<String>,
+    /// Give the drill's own cluster TLS and authentication, as `local up --secure` does
+    #[arg(long, conflicts_with = "service_url")]
+    secure: bool,
     /// Leave each run's data and logs in a directory here. The processes are stopped all the same
     #[arg(long, value_name = "DIR", conflicts_with = "service_url")]
     keep: Option<PathBuf>,
@@ -75,6 +79,8 @@ pub struct Args {
     /// Print the JSON report instead of a summary
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    credentials: CredentialArgs,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
@@ -101,7 +107,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         Progress::Judged(run) if drill.runs > 1 || args.json => note(format_args!("{run}")),
         Progress::Judged(_) => {}
     };
-    let report = drill.run(&show).await;
+    let report = drill.run_with(&Security { is_on: args.secure, access: args.credentials.access() }, &show).await;
     spinner.finish_and_clear();
     let report = report?;
 

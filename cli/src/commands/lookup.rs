@@ -2,12 +2,14 @@
 
 use geminga_lookup::Config;
 
-use crate::server::{LateRoutes, MetastoreArgs, RoleArgs, Server};
+use crate::server::{AccessArgs, LateRoutes, MetastoreArgs, RoleArgs, Server};
 
 /// Run one lookup node, which routes clients and admin calls to the clusters of a region, and keeps nothing on disk
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example, with the region's own metastore:
-  geminga lookup --zone a --metastore region-a:7100,region-b:7100,region-c:7100 --bind 0.0.0.0 --advertise lookup-a")]
+  geminga lookup --zone a --metastore region-a:7100,region-b:7100,region-c:7100 --bind 0.0.0.0 --advertise lookup-a \\
+    --node-cert node.pem --node-key node.key --node-ca node-ca.pem --tls-cert server.pem --tls-key server.key \\
+    --token-public-key token.pub --superusers admin")]
 pub struct Args {
     #[command(flatten)]
     metastore: MetastoreArgs,
@@ -21,20 +23,25 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = 50_000, value_parser = clap::value_parser!(u32).range(1..))]
     max_connections: u32,
     #[command(flatten)]
+    access: AccessArgs,
+    #[command(flatten)]
     pub role: RoleArgs,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    let pulsar = args.role.process.listen("--port", args.port).await?;
-    let http = args.role.process.listen("--http-port", args.http_port).await?;
+    let process = &args.role.process;
+    process.secure_for_clients(&args.access, false)?;
+    let guard = args.access.guard(process, args.max_connections)?;
+    let (pulsar, http) = args.access.listen(process, args.port, args.http_port).await?;
     let (name, routes) = (args.role.name(&pulsar), LateRoutes::default());
     let server = Server::start("lookup", &name, args.role.dialer(), http, routes.router())?;
     let config = Config { name, zone: args.role.location().zone, max_connections: args.max_connections as usize };
     let (meta, node) = (args.metastore.connect(&server.node.dialer)?, server.node.clone());
     let serve = async move {
-        let starting = geminga_lookup::start(config, meta, node.clone());
+        guard.show_metrics(&node);
+        let starting = geminga_lookup::start_guarded(config, guard.clone(), meta, node.clone());
         if let Some(lookup) = node.shutdown.run_until_cancelled(starting).await.transpose()? {
-            routes.open(lookup.routes());
+            routes.open(guard.protect(lookup.routes()));
             lookup.run(pulsar).await;
         }
         Ok(())

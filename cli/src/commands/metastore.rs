@@ -16,7 +16,8 @@ use crate::values;
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:
   geminga metastore --zone a --data-dir /var/lib/geminga/metastore --cluster east \\
-    --id 1 --peers 1=meta-a:7100,2=meta-b:7100,3=meta-c:7100 --bind 0.0.0.0 --advertise meta-a")]
+    --id 1 --peers 1=meta-a:7100,2=meta-b:7100,3=meta-c:7100 --bind 0.0.0.0 --advertise meta-a \\
+    --node-cert node.pem --node-key node.key --node-ca node-ca.pem")]
 pub struct Args {
     /// Directory for the Raft log and snapshots
     #[arg(long, value_name = "DIR")]

@@ -4,6 +4,7 @@ mod admin;
 mod autorecovery;
 mod bookie;
 mod broker;
+mod certs;
 mod check;
 mod completion;
 mod consume;
@@ -20,6 +21,7 @@ mod standalone;
 mod status;
 #[cfg(test)]
 mod tests;
+mod tokens;
 
 use crate::server::{ProcessArgs, ServerOr};
 
@@ -42,6 +44,8 @@ pub enum Command {
     Clusters(region::clusters::Args),
     Route(region::route::Args),
     Migrate(region::migrate::Args),
+    Tokens(tokens::Args),
+    Certs(certs::Args),
     Produce(produce::Args),
     Consume(consume::Args),
     Perf(perf::Args),
@@ -85,6 +89,8 @@ impl Command {
             Self::Route(args) => region::route::run(args).await,
             Self::Migrate(args) => region::migrate::run(args).await,
             Self::Completion(args) => completion::run(args),
+            Self::Tokens(args) => tokens::run(args),
+            Self::Certs(args) => certs::run(args),
             Self::Produce(args) => produce::run(args).await,
             Self::Consume(args) => consume::run(args).await,
             Self::Perf(args) => perf::run(args).await,

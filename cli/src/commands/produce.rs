@@ -48,7 +48,7 @@ fn property(text: &str) -> Result<KeyValue, &'static str> {
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let options = ProducerOptions { max_batch_messages: MAX_BATCH_MESSAGES, ..Default::default() };
-    let mut producer = args.connect.client().producer(&args.topic, options).await.map_err(explain)?;
+    let mut producer = args.connect.client()?.producer(&args.topic, options).await.map_err(explain)?;
     if args.messages.is_empty() && std::io::stdin().is_terminal() {
         output::note(format_args!("Each line goes to {}. End with Ctrl-D.", args.topic));
     }

@@ -11,7 +11,7 @@ use geminga_node::{DataDirLock, Dialer, Listener, Node};
 use tokio::task::JoinSet;
 
 use super::{bookie, broker, metastore};
-use crate::server::{LateRoutes, ProcessArgs, Server};
+use crate::server::{AccessArgs, LateRoutes, ProcessArgs, Server};
 use crate::values;
 
 const NAME: &str = "standalone";
@@ -21,7 +21,8 @@ const READY_POLL_INTERVAL: Duration = Duration::from_millis(2);
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
   geminga standalone
-  geminga standalone --data-dir /var/lib/geminga --bind 0.0.0.0 --advertise queue.example.com")]
+  geminga standalone --data-dir /var/lib/geminga --bind 0.0.0.0 --advertise queue.example.com \\
+    --tls-cert server.pem --tls-key server.key --token-secret-key token.key --superusers admin")]
 #[command(mut_arg("advertise", |arg| arg.help("Host name or address at which clients reach it [default: localhost]")))]
 pub struct Args {
     /// Directory for messages and metadata
@@ -45,6 +46,8 @@ pub struct Args {
     #[command(flatten)]
     bookie: bookie::Tuning,
     #[command(flatten)]
+    access: AccessArgs,
+    #[command(flatten)]
     pub process: ProcessArgs,
 }
 
@@ -52,21 +55,37 @@ pub async fn run(mut args: Args) -> anyhow::Result<()> {
     if args.process.bind == std::net::Ipv4Addr::LOCALHOST {
         args.process.advertise.get_or_insert_with(|| "localhost".to_owned());
     }
-    let pulsar = args.process.listen("--port", args.port).await;
-    let http = args.process.listen("--http-port", args.http_port).await;
+    args.process.secure_for_clients(&args.access, true)?;
+    let guard = args.access.guard(&args.process, args.broker.max_connections)?;
+    let listeners = args.access.listen(&args.process, args.port, args.http_port).await;
     // A second start of the same command finds its ports taken too, and the directory is the better thing to name.
     let _lock = DataDirLock::acquire(&args.data_dir)?;
-    let (pulsar, routes) = (pulsar?, LateRoutes::default());
-    let server = Server::start(NAME, &args.cluster, Dialer::direct(), http?, routes.router())?;
-    let (node, http_url) = (server.node.clone(), server.http_url.clone());
-    server.run(serve(args, node, pulsar, http_url, routes)).await
+    let ((pulsar, http), routes) = (listeners?, LateRoutes::default());
+    let server =
+        Server::start(NAME, &args.cluster, Dialer::direct().as_node(args.process.tls()), http, routes.router())?;
+    let broker = args.broker.apply(geminga_broker::Config {
+        guard,
+        plain_http_url: server.plain_http_url.clone(),
+        default_quorum: Quorum::SINGLE,
+        min_fault_domains: 1,
+        ..geminga_broker::Config::new(NAME.into(), Location::new("local", "local")?, server.http_url.clone())
+    });
+    let node = server.node.clone();
+    server.run(serve(args, node, pulsar, broker, routes)).await
 }
 
-async fn serve(args: Args, node: Node, pulsar: Listener, http_url: String, routes: LateRoutes) -> anyhow::Result<()> {
-    let location = Location::new("local", "local")?;
+async fn serve(
+    args: Args,
+    node: Node,
+    pulsar: Listener,
+    broker: geminga_broker::Config,
+    routes: LateRoutes,
+) -> anyhow::Result<()> {
+    let (location, http_url) = (broker.location.clone(), broker.http_url.clone());
+    let inner_port = async || Listener::loopback().await.map(|listener| listener.secured(args.process.tls()));
     let mut roles = Roles { process: node.clone(), nodes: Vec::new(), tasks: JoinSet::new() };
 
-    let listener = Listener::loopback().await?;
+    let listener = inner_port().await?;
     let address = listener.advertised().to_owned();
     let cluster = metastore::new_cluster(&args.cluster, args.cluster_number, FaultDomain::Zone);
     // With no peers it is a metastore of one, wherever it listens this time.
@@ -77,20 +96,15 @@ async fn serve(args: Args, node: Node, pulsar: Listener, http_url: String, route
     let addresses = vec![address];
     let meta = geminga_meta::connect(&addresses, &node.dialer)?;
 
-    let listener = Listener::loopback().await?;
+    let listener = inner_port().await?;
     let data_dir = args.data_dir.join("bookie");
     let config =
         args.bookie.apply(geminga_bookie::Config::new(data_dir, NAME.into(), location.clone(), http_url.clone()));
     roles.start("bookie", |node| geminga_bookie::run(config, meta.clone(), node, listener)).await?;
 
-    let urls = format!("pulsar://{} and {http_url}", pulsar.advertised());
-    let listeners = Listeners { pulsar, peer: Listener::loopback().await? };
-    let config = args.broker.apply(geminga_broker::Config {
-        default_quorum: Quorum::SINGLE,
-        min_fault_domains: 1,
-        ..geminga_broker::Config::new(NAME.into(), location.clone(), http_url.clone())
-    });
-    roles.start("broker", |node| broker::serve(config, meta.clone(), addresses, node, listeners, routes)).await?;
+    let urls = format!("{} and {http_url}", pulsar.service_urls().0);
+    let listeners = Listeners { pulsar, peer: inner_port().await? };
+    roles.start("broker", |node| broker::serve(broker, meta.clone(), addresses, node, listeners, routes)).await?;
 
     let config = geminga_autorecovery::Config::new(NAME.into(), location, http_url);
     roles.start("autorecovery node", |node| geminga_autorecovery::run(config, meta, node)).await?;

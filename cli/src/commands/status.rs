@@ -4,6 +4,7 @@ use bytesize::ByteSize;
 use geminga_autorecovery::Client;
 use geminga_autorecovery::reports::{LedgerProblem, Node, PolicyProblem, Status};
 
+use crate::connect::CredentialArgs;
 use crate::output;
 
 /// Audit every ledger now, and show the nodes, what lacks copies or is misplaced, and what is left to repair
@@ -17,14 +18,45 @@ pub struct Args {
 }
 
 /// The flags of the commands that ask a broker.
-#[derive(Debug, clap::Args)]
+#[derive(Debug)]
 pub struct AdminArgs {
+    pub client: Client,
+    pub json: bool,
+}
+
+#[derive(Debug, clap::Args)]
+struct AdminFlags {
     /// Admin URL of any broker, or of a region's lookup node
     #[arg(long = "admin-url", global = true, value_name = "URL", default_value = "http://localhost:8080")]
-    pub client: Client,
+    client: Client,
     /// Print JSON
     #[arg(long, global = true)]
-    pub json: bool,
+    json: bool,
+    #[command(flatten)]
+    credentials: CredentialArgs,
+}
+
+impl clap::FromArgMatches for AdminArgs {
+    fn from_arg_matches(matches: &clap::ArgMatches) -> Result<Self, clap::Error> {
+        let AdminFlags { client, json, credentials } = AdminFlags::from_arg_matches(matches)?;
+        let dialer =
+            credentials.access().dialer().map_err(|cause| clap::Error::raw(clap::error::ErrorKind::Io, cause))?;
+        Ok(Self { client: client.dialing(dialer), json })
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &clap::ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|updated| *self = updated)
+    }
+}
+
+impl clap::Args for AdminArgs {
+    fn augment_args(command: clap::Command) -> clap::Command {
+        AdminFlags::augment_args(command)
+    }
+
+    fn augment_args_for_update(command: clap::Command) -> clap::Command {
+        AdminFlags::augment_args_for_update(command)
+    }
 }
 
 pub async fn run(Args { admin }: Args) -> anyhow::Result<()> {

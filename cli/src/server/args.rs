@@ -3,12 +3,15 @@
 use std::net::{IpAddr, SocketAddr};
 use std::num::NonZeroU16;
 use std::path::PathBuf;
+use std::sync::OnceLock;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use geminga_meta::Meta;
 use geminga_model::Location;
+use geminga_node::tls::Tls;
 use geminga_node::{Dialer, Listener};
 
+use super::security::{AccessArgs, TlsArgs};
 use crate::{logging, values};
 
 const MAX_THREADS: u16 = 1024;
@@ -20,7 +23,7 @@ pub struct ProcessArgs {
     /// TOML file with a key for each flag. A flag beats a variable such as GEMINGA_HTTP_PORT, which beats the file
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// IP address to listen on; 0.0.0.0 needs --advertise
+    /// IP address to listen on; 0.0.0.0 needs --advertise, and any but loopback needs authentication
     #[arg(long, value_name = "IP", default_value = "127.0.0.1")]
     pub bind: IpAddr,
     /// Host name or address at which others reach this node [default: that of --bind]
@@ -32,9 +35,36 @@ pub struct ProcessArgs {
     /// Log level, and levels for modules, as in info,geminga_ledger=debug
     #[arg(long, value_name = "FILTER", default_value = "info")]
     pub log: logging::Filter,
+    #[command(flatten)]
+    tls_flags: TlsArgs,
+    #[arg(skip)]
+    tls: OnceLock<Tls>,
 }
 
 impl ProcessArgs {
+    /// Reads the certificates of a server that clients talk to. It comes before anything listens or dials.
+    pub fn secure_for_clients(&self, access: &AccessArgs, is_alone: bool) -> anyhow::Result<()> {
+        let tls = self.tls_flags.load(Some(access), is_alone)?;
+        self.tls.get_or_init(|| tls);
+        Ok(())
+    }
+
+    /// # Panics
+    /// Before the first port is bound, which is a mistake in the program.
+    pub fn tls(&self) -> &Tls {
+        self.tls.get().expect("the certificates have been read")
+    }
+
+    /// Fails unless this server may let anybody in.
+    pub(super) fn may_be_open(&self, remedy: &str) -> anyhow::Result<()> {
+        ensure!(
+            self.bind.is_loopback() || self.tls_flags.allow_unauthenticated,
+            "--bind {} would let anybody on the network do anything: {remedy}; or say --allow-unauthenticated",
+            self.bind
+        );
+        Ok(())
+    }
+
     /// Binds the port that `flag` gave.
     pub async fn listen(&self, flag: &str, port: u16) -> anyhow::Result<Listener> {
         let host = match &self.advertise {
@@ -45,7 +75,14 @@ impl ProcessArgs {
             ),
             None => self.bind.to_string(),
         };
-        Listener::bind(SocketAddr::new(self.bind, port), &host).await.with_context(|| format!("{flag} {port}"))
+        if self.tls.get().is_none() {
+            let tls = self.tls_flags.load(None, false)?;
+            if !self.tls.get_or_init(|| tls).is_mutual() {
+                self.may_be_open("add --node-cert, --node-key and --node-ca")?;
+            }
+        }
+        let listener = Listener::bind(SocketAddr::new(self.bind, port), &host).await;
+        Ok(listener.with_context(|| format!("{flag} {port}"))?.secured(self.tls()))
     }
 }
 
@@ -84,7 +121,7 @@ impl RoleArgs {
     }
 
     pub fn dialer(&self) -> Dialer {
-        self.dial_through.as_ref().map_or_else(Dialer::direct, Dialer::through)
+        self.dial_through.as_ref().map_or_else(Dialer::direct, Dialer::through).as_node(self.process.tls())
     }
 }
 

@@ -4,6 +4,7 @@ mod args;
 mod late_routes;
 mod metrics;
 mod or_command;
+mod security;
 
 use std::num::NonZeroU16;
 use std::time::{Duration, Instant};
@@ -18,6 +19,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 pub use args::{MetastoreArgs, ProcessArgs, RoleArgs};
 pub use late_routes::LateRoutes;
 pub use or_command::ServerOr;
+pub use security::{AccessArgs, NodeTlsArgs, role};
 
 /// How long a role has to hand over its work after a signal.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(20);
@@ -88,6 +90,7 @@ impl StopSignals {
 pub struct Server {
     pub node: Node,
     pub http_url: String,
+    pub plain_http_url: Option<String>,
     signals: StopSignals,
 }
 
@@ -96,11 +99,11 @@ impl Server {
         let signals = StopSignals::catch()?;
         let node = Node::new(dialer);
         metrics::register(&node, role);
-        let http_url = format!("http://{}", http.advertised());
+        let (http_url, plain_http_url) = http.http_urls();
         let version = env!("CARGO_PKG_VERSION");
         tracing::info!("geminga {version} {role} {name:?} is starting; metrics are at {http_url}/metrics");
         tokio::spawn(node.clone().serve_http(http, routes));
-        Ok(Self { node, http_url, signals })
+        Ok(Self { node, http_url, plain_http_url, signals })
     }
 
     /// Runs a role until it returns. A signal cancels `node.shutdown`, and a second one, or 20 s, ends the wait.

@@ -49,6 +49,11 @@ impl Cluster {
         Ok(Self { layout, dir, lifetime, children: BTreeMap::new(), _reservation: reservation })
     }
 
+    /// Turns on TLS and authentication, with secrets of its own, before a planned cluster first starts.
+    pub fn secure(&mut self) -> Result<(), Error> {
+        super::secrets::secure(&mut self.layout, &self.dir)
+    }
+
     /// The cluster that a directory's `cluster.json` describes, running or not.
     pub fn open(dir: &Path, lifetime: Lifetime) -> Result<Self, Error> {
         let layout = Layout::read(dir)?;
@@ -81,9 +86,9 @@ impl Cluster {
 
     /// Every node, with its present pid and its state.
     pub async fn states(&self) -> Result<Vec<(Node, State)>, Error> {
-        let running = self.running(&Selector::All)?;
+        let (running, dialer) = (self.running(&Selector::All)?, self.layout.dialer()?);
         let states = self.layout.nodes.iter().map(async |node| match running.iter().find(|r| r.name == node.name) {
-            Some(node) => (node.clone(), health::probe(node).await),
+            Some(node) => (node.clone(), health::probe(&dialer, node).await),
             None => (Node { pid: None, ..node.clone() }, State::Down),
         });
         Ok(futures::future::join_all(states).await)
@@ -136,7 +141,7 @@ impl Cluster {
 
     /// Waits up to two minutes for each selected node to reach `state`. Fails as soon as one of them ends.
     pub async fn wait_for(&mut self, selector: &Selector, state: State) -> Result<(), Error> {
-        let deadline = Instant::now() + START_TIMEOUT;
+        let (deadline, dialer) = (Instant::now() + START_TIMEOUT, self.layout.dialer()?);
         let nodes: Vec<Node> = self.layout.select(selector)?.into_iter().cloned().collect();
         let processes: BTreeMap<_, _> =
             self.processes(selector)?.into_iter().map(|(node, process)| (node.name.clone(), process)).collect();
@@ -147,7 +152,7 @@ impl Cluster {
                 return Err(self.blame(node, status.map_or("is not running".into(), |s| format!("ended ({s})"))));
             }
             let Some(node) = behind.peek() else { return Ok(()) };
-            let now = health::probe(node).await;
+            let now = health::probe(&dialer, node).await;
             if now >= state {
                 behind.next();
             } else if Instant::now() >= deadline {

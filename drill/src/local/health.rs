@@ -37,10 +37,10 @@ impl fmt::Display for State {
 }
 
 /// The state of a node that has a process.
-pub(super) async fn probe(node: &Node) -> State {
-    let address = node.http_url.trim_start_matches("http://");
+pub(super) async fn probe(dialer: &Dialer, node: &Node) -> State {
+    let address = geminga_node::address_of(&node.http_url);
     let Ok(request) = http::Request::get("/ready").body(Bytes::new()) else { return State::Silent };
-    match tokio::time::timeout(ANSWER_TIMEOUT, http_client::send(&Dialer::direct(), address, request)).await {
+    match tokio::time::timeout(ANSWER_TIMEOUT, http_client::send(dialer, address, request)).await {
         Ok(Ok(response)) if response.status().is_success() => State::Ready,
         Ok(Ok(_)) => State::Waiting,
         _ => State::Silent,

@@ -6,9 +6,11 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
+use geminga_node::Dialer;
 use serde::{Deserialize, Serialize};
 
 use super::Error;
+use crate::Access;
 
 const FILE_NAME: &str = "cluster.json";
 /// Flags that the rest of `cluster.json` repeats, or that differ from node to node.
@@ -131,6 +133,14 @@ pub struct ClusterUrls {
 pub struct Layout {
     pub service_url: String,
     pub admin_url: String,
+    /// The authority of the servers' certificates, and of clients'. This and the next two are a secure cluster's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ca_file: Option<PathBuf>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub token_secret_key: Option<PathBuf>,
+    /// A superuser's token.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub admin_token_file: Option<PathBuf>,
     pub clusters: Vec<ClusterUrls>,
     pub nodes: Vec<Node>,
 }
@@ -162,6 +172,15 @@ impl Selector {
 }
 
 impl Layout {
+    /// A superuser's.
+    pub fn access(&self) -> Access {
+        Access { ca_file: self.ca_file.clone(), token_file: self.admin_token_file.clone(), certificate: None }
+    }
+
+    pub(super) fn dialer(&self) -> Result<Dialer, Error> {
+        self.access().dialer().map_err(|cause| Error::Invalid(cause.to_string()))
+    }
+
     /// The nodes that match. Naming a zone, rack or node that does not exist is an error.
     pub fn select(&self, selector: &Selector) -> Result<Vec<&Node>, Error> {
         match selector {

@@ -10,6 +10,7 @@ mod layout;
 mod ports;
 mod process;
 mod region;
+mod secrets;
 mod shape;
 #[cfg(test)]
 mod tests;

@@ -95,19 +95,33 @@ impl Rig {
         let nodes = cluster.layout.nodes.iter().map(|node| Endpoint { name: node.name.clone(), ports: node.ports() });
         let clients = zones.iter().map(|zone| Endpoint { name: clients_of(zone), ports: Vec::new() });
         let network = Network::start(nodes.chain(clients).collect()).await?;
-        let planned = cluster.layout.clone();
-        for node in &mut cluster.layout.nodes {
-            node.set_flag(PROXY_FLAG, &network.proxies[&node.name]);
+        let mut rig = Self { planned: Layout::default(), cluster, network, _scratch: scratch };
+        rig.add_proxies();
+        Ok(rig)
+    }
+
+    /// Turns on TLS and authentication, before any node starts.
+    pub fn secure(&mut self) -> Result<(), Error> {
+        self.cluster.layout = self.planned.clone();
+        self.cluster.secure()?;
+        self.add_proxies();
+        Ok(())
+    }
+
+    fn add_proxies(&mut self) {
+        self.planned = self.cluster.layout.clone();
+        for node in &mut self.cluster.layout.nodes {
+            node.set_flag(PROXY_FLAG, &self.network.proxies[&node.name]);
         }
-        Ok(Self { cluster, network, planned, _scratch: scratch })
     }
 
     pub fn zones(&self) -> Vec<String> {
         zones_of(&self.planned)
     }
 
-    pub fn clients(&self, url: &ServiceUrl) -> Vec<(String, Client)> {
-        let client = |zone: &str| load::client(url.clone(), Dialer::through(&self.network.proxies[&clients_of(zone)]));
+    pub fn clients(&self, url: &ServiceUrl, dialer: &Dialer) -> Vec<(String, Client)> {
+        let client =
+            |zone: &str| load::client(url.clone(), dialer.clone().by_way_of(&self.network.proxies[&clients_of(zone)]));
         self.zones().into_iter().map(|zone| (zone.clone(), client(&zone))).collect()
     }
 

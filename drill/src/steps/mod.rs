@@ -81,7 +81,7 @@ impl Player<'_> {
         self.shuffled_zones.shuffle(&mut self.rng);
         for zone in &self.shuffled_zones {
             let nodes = self.rig.iter().flat_map(|rig| &rig.cluster.layout.nodes).filter(|node| node.zone == *zone);
-            match topics_served(nodes).await {
+            match topics_served(&self.urls.dialer, nodes).await {
                 Some(1..) => serving.push(zone.clone()),
                 _ => idle.push(zone.clone()),
             }
@@ -127,7 +127,7 @@ impl Player<'_> {
         };
         let is_in_turn = matches!(step, Step::Restart { .. });
         for nodes in if is_in_turn { nodes.chunks(1).collect() } else { vec![&nodes[..]] } {
-            let served = if kind == EventKind::Fault { topics_served(nodes).await } else { None };
+            let served = if kind == EventKind::Fault { topics_served(&self.urls.dialer, nodes).await } else { None };
             let stake = served.map(|topics| format!("; {topics} topics were served there")).unwrap_or_default();
             let what = step.describe(if is_in_turn { &nodes[0].name } else { &label });
             self.event(kind, what, nodes, async |this| Ok(this.act(step, nodes, zone.clone()).await? + &stake)).await?;
@@ -264,6 +264,8 @@ impl Player<'_> {
         shell.args(["-c", script]).env("GEMINGA_BIN", self.binary).env("DRILL_NAMESPACE", &self.namespace);
         shell.env("DRILL_SERVICE_URL", &self.urls.service).env("DRILL_ADMIN_URL", admin_url);
         shell.envs(self.rig.iter().map(|rig| ("DRILL_DIR", rig.cluster.dir())));
+        shell.envs(self.urls.access.ca_file.iter().map(|path| ("GEMINGA_TLS_CA", path)));
+        shell.envs(self.urls.access.token_file.iter().map(|path| ("GEMINGA_TOKEN_FILE", path)));
         let said = command::last_words(&command::run(shell, timeout).await?);
         Ok(if said.is_empty() { "it succeeded".to_owned() } else { format!("it succeeded: {said}") })
     }

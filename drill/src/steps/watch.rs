@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use geminga_node::Dialer;
 use http::Method;
 use serde::Deserialize;
 use tokio::time::{Instant, sleep, timeout_at};
@@ -94,7 +95,7 @@ impl Player<'_> {
         let reached = async || {
             let mut values = Vec::new();
             for node in nodes {
-                match sum_of(name, &metrics_of(node).await?) {
+                match sum_of(name, &metrics_of(&self.urls.dialer, node).await?) {
                     Some(value) if is_awaited(value) => values.push(format!("{value} on {}", node.name)),
                     Some(value) => return Err(format!("{name} is still {value} on {}", node.name)),
                     None => return Err(format!("{} has no metric {name}", node.name)),
@@ -130,7 +131,7 @@ impl Player<'_> {
 
     pub(super) async fn geminga(&self, words: &[&str], admin_url: &str) -> Result<String, Error> {
         let mut command = tokio::process::Command::new(self.binary);
-        command.args(words).args(["--admin-url", admin_url]);
+        command.args(words).args(["--admin-url", admin_url]).args(self.urls.access.flags());
         command::run(command, COMMAND_TIMEOUT).await
     }
 
@@ -152,17 +153,19 @@ impl Player<'_> {
 }
 
 /// The topics that are loaded on the brokers among `nodes`, if there are brokers and they all answer.
-pub(super) async fn topics_served(nodes: impl IntoIterator<Item = &Node>) -> Option<u64> {
+pub(super) async fn topics_served(dialer: &Dialer, nodes: impl IntoIterator<Item = &Node>) -> Option<u64> {
     let mut total = None;
     for broker in nodes.into_iter().filter(|node| node.role == Role::Broker) {
-        let page = tokio::time::timeout(GLANCE_TIMEOUT, metrics_of(broker)).await.ok()?.ok()?;
+        let page = tokio::time::timeout(GLANCE_TIMEOUT, metrics_of(dialer, broker)).await.ok()?.ok()?;
         *total.get_or_insert(0) += sum_of("geminga_broker_topics", &page)? as u64;
     }
     total
 }
 
-async fn metrics_of(node: &Node) -> Result<String, String> {
-    admin::call(Method::GET, &format!("{}/metrics", node.http_url), None).await.map_err(|error| error.to_string())
+async fn metrics_of(dialer: &Dialer, node: &Node) -> Result<String, String> {
+    admin::call(dialer, Method::GET, &format!("{}/metrics", node.http_url), None)
+        .await
+        .map_err(|error| error.to_string())
 }
 
 /// The sum of a metric's series, on a page in Prometheus's text format.

@@ -5,9 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use geminga_auth::Caller;
 use geminga_meta::{Cluster, Meta};
 use geminga_node::{Dialer, http_client};
 use geminga_pulsar::Command;
+use geminga_pulsar::proto::CommandLookupTopic;
 use http::{HeaderMap, Method, Request, Response, header};
 use rand::seq::IteratorRandom;
 use tokio::sync::watch;
@@ -87,9 +89,22 @@ impl Gateway {
         })
     }
 
-    /// A broker's answer to a client's question. Any of those may be asked twice.
+    /// A broker's answer to a question of this node's own.
     pub async fn relay(&self, query: &Command) -> Result<Command, Error> {
-        let began = Instant::now();
+        self.relay_for(&Caller::Node, query).await
+    }
+
+    /// Why a caller may not look a topic up, if it may not. A broker knows that without its metastore.
+    pub async fn objection(&self, caller: &Caller, topic: &str) -> Result<Option<String>, Error> {
+        let query =
+            CommandLookupTopic { topic: topic.to_owned(), asks_only_if_allowed: Some(true), ..Default::default() };
+        Ok(self.relay_for(caller, &query.into()).await?.query_denial().map(String::from))
+    }
+
+    /// A broker's answer to a client's question, within that client's rights. Any of those may be asked twice.
+    pub async fn relay_for(&self, caller: &Caller, query: &Command) -> Result<Command, Error> {
+        let (began, mut query) = (Instant::now(), query.clone());
+        query.query_principal().into_iter().for_each(|principal| *principal = caller.vouched());
         loop {
             match self.link().await?.connection.relay(query.clone()).await {
                 Ok(answer) => return Ok(answer),
@@ -99,8 +114,20 @@ impl Gateway {
         }
     }
 
-    /// A broker's answer to an admin call that has had so many [`hops`]. It waits for as long as that broker lives.
+    /// A broker's answer to an admin call of this node's own.
     pub async fn call(&self, method: &Method, target: &str, body: &Bytes, hops: u8) -> Result<Response<Bytes>, Error> {
+        self.call_for(&Caller::Node, method, target, body, hops).await
+    }
+
+    /// A broker's answer to an admin call that has had so many [`hops`]. It waits for as long as that broker lives.
+    pub async fn call_for(
+        &self,
+        caller: &Caller,
+        method: &Method,
+        target: &str,
+        body: &Bytes,
+        hops: u8,
+    ) -> Result<Response<Bytes>, Error> {
         if hops >= MAX_HOPS {
             return Err(Error::Unreachable(format!("the request has been passed between clusters {MAX_HOPS} times")));
         }
@@ -108,7 +135,9 @@ impl Gateway {
         loop {
             let request = Request::builder().method(method).uri(target).header(HOPS_HEADER, u16::from(hops + 1));
             let request = request.header(header::CONTENT_TYPE, "application/json").body(body.clone());
-            let request = request.map_err(|cause| Error::Unreachable(format!("it cannot be passed on: {cause}")))?;
+            let mut request =
+                request.map_err(|cause| Error::Unreachable(format!("it cannot be passed on: {cause}")))?;
+            geminga_auth::http::vouch(request.headers_mut(), caller);
             let link = self.link().await?;
             let sent = tokio::select! {
                 biased;
@@ -142,7 +171,7 @@ impl Gateway {
 
 impl Link {
     pub fn http_address(&self) -> &str {
-        self.broker.http_url.trim_start_matches("http://").trim_end_matches('/')
+        geminga_node::address_of(&self.broker.http_url)
     }
 }
 

@@ -103,7 +103,7 @@ async fn keep(seat: Seat, broker: Registration, dialer: Dialer) {
         operation_timeout: QUERY_TIMEOUT,
         ..ClientOptions::default()
     };
-    let address = broker.service_url.trim_start_matches("pulsar://");
+    let address = geminga_node::address_of(&broker.service_url);
     loop {
         match Connection::open(address.to_owned(), None, options.clone()).await {
             Ok(connection) => {

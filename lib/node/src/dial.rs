@@ -1,6 +1,8 @@
 //! Every connection that a node opens starts here.
 
 use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use hyper_util::rt::TokioIo;
@@ -8,16 +10,29 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tonic::transport::{Channel, Endpoint};
 
+use crate::secrets::{self, Reloading};
+use crate::tls::{Tls, Trust};
+use crate::{Error, Stream};
+
 pub(crate) const STREAM_WINDOW_BYTES: u32 = 8 << 20;
 pub(crate) const CONNECTION_WINDOW_BYTES: u32 = 16 << 20;
 pub(crate) const MAX_HTTP2_FRAME_BYTES: u32 = 1 << 20;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_PROXY_REPLY_BYTES: usize = 1024;
 
 /// Opens connections, directly or through an HTTP CONNECT proxy. Drills use the proxy to cut links.
 #[derive(Clone, Debug, Default)]
 pub struct Dialer {
     proxy: Option<String>,
+    tls: Option<Securing>,
+    token: Option<Reloading<String>>,
+}
+
+#[derive(Clone, Debug)]
+enum Securing {
+    AsNode(Tls),
+    AsClient(Trust),
 }
 
 impl Dialer {
@@ -27,10 +42,69 @@ impl Dialer {
 
     /// The proxy, a `host:port`, answers 502 for a target that refuses the connection.
     pub fn through(proxy: impl Into<String>) -> Self {
-        Self { proxy: Some(proxy.into()) }
+        Self::direct().by_way_of(proxy)
     }
 
-    /// Connects to `host:port` within 2 s. The error is `ConnectionRefused` only if nothing listens there.
+    /// The same dialer, through a proxy.
+    pub fn by_way_of(self, proxy: impl Into<String>) -> Self {
+        Self { proxy: Some(proxy.into()), ..self }
+    }
+
+    /// Its streams prove that this is a node, and that the other end is one, if `tls` has a node's certificate.
+    pub fn as_node(self, tls: &Tls) -> Self {
+        Self { tls: tls.is_mutual().then(|| Securing::AsNode(tls.clone())), ..self }
+    }
+
+    /// Its streams check that the other end has a certificate for the host that was dialled.
+    pub fn as_client(self, trust: Trust) -> Self {
+        Self { tls: Some(Securing::AsClient(trust)), ..self }
+    }
+
+    /// Pulsar connections and HTTP requests show the token that the file has at the time.
+    pub fn with_token_file(self, path: PathBuf) -> Result<Self, Error> {
+        let token = Reloading::start("the token", vec![path], |files| {
+            let token = secrets::text(&files[0])?.trim();
+            match !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic()) {
+                true => Ok(token.to_owned()),
+                false => Err(files[0].problem("it must hold one token, as `geminga tokens create` prints it")),
+            }
+        })?;
+        Ok(Self { token: Some(token), ..self })
+    }
+
+    /// The same dialer for a URL that asks for TLS, with the system's authorities if it has none; or for one that does not.
+    pub fn for_scheme(self, is_tls: bool) -> Self {
+        let system = || Securing::AsClient(Trust::system());
+        Self { tls: is_tls.then(|| self.tls.unwrap_or_else(system)), ..self }
+    }
+
+    pub fn is_tls(&self) -> bool {
+        self.tls.is_some()
+    }
+
+    /// Whether it has a client's certificate.
+    pub fn shows_certificate(&self) -> bool {
+        matches!(&self.tls, Some(Securing::AsClient(trust)) if trust.has_certificate())
+    }
+
+    pub fn token(&self) -> Option<Arc<String>> {
+        self.token.as_ref().map(Reloading::get)
+    }
+
+    /// A connection that is ready for use: with TLS, if this dialer has it, within 5 s more.
+    pub async fn open(&self, address: &str) -> io::Result<Stream> {
+        let socket = self.connect(address).await?;
+        let securing = async {
+            match &self.tls {
+                None => Ok(Stream::from(socket)),
+                Some(Securing::AsNode(tls)) => tls.connect(socket).await,
+                Some(Securing::AsClient(trust)) => trust.connect(socket, address).await,
+            }
+        };
+        tokio::time::timeout(HANDSHAKE_TIMEOUT, securing).await?
+    }
+
+    /// A bare socket to `host:port`, within 2 s. The error is `ConnectionRefused` only if nothing listens there.
     pub async fn connect(&self, address: &str) -> io::Result<TcpStream> {
         let connecting = async {
             match &self.proxy {
@@ -56,7 +130,7 @@ impl Dialer {
         let (dialer, address) = (self.clone(), address.to_owned());
         Ok(endpoint.connect_with_connector_lazy(tower::service_fn(move |_| {
             let (dialer, address) = (dialer.clone(), address.clone());
-            async move { dialer.connect(&address).await.map(TokioIo::new) }
+            async move { dialer.open(&address).await.map(TokioIo::new) }
         })))
     }
 }

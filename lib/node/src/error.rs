@@ -12,4 +12,7 @@ pub enum Error {
     DataDirInUse(PathBuf),
     #[error("cannot use the data directory {}: {cause}", path.display())]
     DataDir { path: PathBuf, cause: io::Error },
+    /// A certificate, key or token cannot be used. The text never quotes it.
+    #[error("{0}")]
+    Secret(String),
 }

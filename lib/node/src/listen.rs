@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use tokio::net::{TcpListener, TcpStream};
 use tonic::transport::Server;
-use tonic::transport::server::TcpIncoming;
 
-use crate::Error;
 use crate::dial::{CONNECTION_WINDOW_BYTES, MAX_HTTP2_FRAME_BYTES, STREAM_WINDOW_BYTES};
+use crate::incoming::Incoming;
+use crate::tls::{Callers, Tls};
+use crate::{Error, Stream};
 
 const ACCEPT_RETRY_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -17,6 +18,9 @@ const ACCEPT_RETRY_INTERVAL: Duration = Duration::from_millis(100);
 pub struct Listener {
     socket: TcpListener,
     advertised: String,
+    pub(crate) tls: Tls,
+    /// A second port, for clients without TLS.
+    pub(crate) plain: Option<Box<Listener>>,
 }
 
 impl Listener {
@@ -30,7 +34,7 @@ impl Listener {
         } else {
             format!("{advertised_host}:{port}")
         };
-        Ok(Self { socket, advertised })
+        Ok(Self { socket, advertised, tls: Tls::default(), plain: None })
     }
 
     /// Any free port on loopback.
@@ -42,7 +46,41 @@ impl Listener {
         &self.advertised
     }
 
-    /// The next connection. Running out of descriptors delays it, and does not end the listener.
+    pub fn secured(self, tls: &Tls) -> Self {
+        Self { tls: tls.clone(), ..self }
+    }
+
+    /// Clients are taken on that port too, without TLS.
+    pub fn with_plain(self, plain: Option<Self>) -> Self {
+        Self { plain: plain.map(|plain| Box::new(plain.secured(&Tls::default()))), ..self }
+    }
+
+    /// Its URL for Pulsar's clients, and that of its second port.
+    pub fn service_urls(&self) -> (String, Option<String>) {
+        self.urls("pulsar", "pulsar+ssl")
+    }
+
+    /// The same for HTTP.
+    pub fn http_urls(&self) -> (String, Option<String>) {
+        self.urls("http", "https")
+    }
+
+    fn urls(&self, plain: &str, secure: &str) -> (String, Option<String>) {
+        let url = |it: &Self| format!("{}://{}", if it.tls.serves_clients() { secure } else { plain }, it.advertised);
+        (url(self), self.plain.as_deref().map(url))
+    }
+
+    /// The connections of clients and of nodes.
+    pub fn for_clients(self) -> Incoming {
+        Incoming::new(self, Callers::Anyone)
+    }
+
+    /// With a node's certificate, only the connections of those who have one too.
+    pub fn for_nodes(self) -> Incoming {
+        Incoming::new(self, Callers::Nodes)
+    }
+
+    /// The next bare socket. Running out of descriptors delays it, and does not end the listener.
     pub async fn accept(&self) -> (TcpStream, SocketAddr) {
         loop {
             match self
@@ -60,14 +98,15 @@ impl Listener {
         }
     }
 
-    /// For `serve_with_incoming` of a [`grpc_server`].
-    pub fn into_grpc_incoming(self) -> TcpIncoming {
-        TcpIncoming::from(self.socket).with_nodelay(Some(true))
+    /// For `serve_with_incoming` of a [`grpc_server`], which serves only nodes.
+    pub fn into_grpc_incoming(self) -> impl futures::Stream<Item = std::io::Result<Stream>> {
+        futures::stream::unfold(self.for_nodes(), async |mut incoming| Some((Ok(incoming.next().await.0), incoming)))
     }
+}
 
-    pub(crate) fn into_socket(self) -> TcpListener {
-        self.socket
-    }
+/// The `host:port` of a URL that a node advertises.
+pub fn address_of(url: &str) -> &str {
+    url.split_once("://").map_or(url, |(_, rest)| rest).trim_end_matches('/')
 }
 
 /// A gRPC server with the windows that [`crate::Dialer`] uses, which drops a peer that is silent for 20 s.

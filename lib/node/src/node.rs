@@ -7,7 +7,6 @@ use std::time::Duration;
 use axum::Router;
 use axum::http::{StatusCode, header};
 use axum::routing::get;
-use axum::serve::ListenerExt;
 use prometheus::core::Collector;
 use prometheus::{Registry, TextEncoder};
 use tokio::sync::Semaphore;
@@ -74,10 +73,7 @@ impl Node {
             .route("/metrics/", metrics)
             .route("/live", get("ok"))
             .route("/ready", ready);
-        let socket = listener.into_socket().tap_io(|stream| drop(stream.set_nodelay(true)));
-        if let Err(cause) = axum::serve(socket, routes).await {
-            tracing::error!("the HTTP server stopped: {cause}");
-        }
+        crate::http_server::serve(listener.for_clients(), routes).await;
     }
 }
 

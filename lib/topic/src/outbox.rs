@@ -17,6 +17,9 @@ use crate::{Budget, Charge};
 const MAX_DISPATCH_BYTES: usize = 1 << 20;
 /// The same, while the process is short of memory.
 const TIGHT_DISPATCH_BYTES: usize = 16 << 10;
+/// A connection is not read while this much of its answers is unwritten; and while the process is short of memory.
+const MAX_ANSWER_BYTES: usize = 1 << 20;
+const TIGHT_ANSWER_BYTES: usize = 64 << 10;
 /// A smaller payload is copied beside its frame's head, which is cheaper than two more slices in the write.
 const MIN_SHARED_PAYLOAD_BYTES: usize = 2048;
 /// A full buffer is followed by one as large as all that is unwritten, within these bounds. None grows by copying.
@@ -49,7 +52,10 @@ struct State {
     encoding: BytesMut,
     /// Everything that is queued or taken, and not yet written.
     unwritten: Charge,
+    /// Of that, the frames other than messages: those that are queued, and those that were taken last.
+    answer_bytes: (usize, usize),
     writer: Option<Waker>,
+    paused_reader: Option<Waker>,
     paused_topics: Vec<Waker>,
     closed: bool,
 }
@@ -60,7 +66,9 @@ impl Outbox {
             chunks: VecDeque::new(),
             encoding: BytesMut::new(),
             unwritten: budget.charge(0),
+            answer_bytes: (0, 0),
             writer: None,
+            paused_reader: None,
             paused_topics: Vec::new(),
             closed: false,
         };
@@ -95,7 +103,7 @@ impl Outbox {
                 state.chunks.extend([head, payload.clone()]);
             }
             Some(payload) => state.encoding.extend_from_slice(payload),
-            None => {}
+            None => state.answer_bytes.0 += added,
         }
         state.unwritten.add(added);
         if let Some(writer) = state.writer.take() {
@@ -113,9 +121,23 @@ impl Outbox {
         room && !state.closed
     }
 
-    /// Moves what is queued to the back of `into`. Ready with `false` once the outbox is closed and empty.
+    /// Ready while the peer keeps up with its answers, so that more of its requests may be taken.
+    pub fn poll_answers_taken(&self, cx: &mut Context<'_>) -> Poll<()> {
+        let mut state = self.state.lock();
+        let bytes = state.answer_bytes.0 + state.answer_bytes.1;
+        if bytes < TIGHT_ANSWER_BYTES || (bytes < MAX_ANSWER_BYTES && !state.unwritten.budget().is_spent()) {
+            return Poll::Ready(());
+        }
+        state.paused_reader = Some(cx.waker().clone());
+        Poll::Pending
+    }
+
+    /// Moves what is queued to the back of `into`, once what was taken before has been written. Ready with `false` once
+    /// the outbox is closed and empty.
     pub fn poll_take(&self, cx: &mut Context<'_>, into: &mut VecDeque<Bytes>) -> Poll<bool> {
         let mut state = self.state.lock();
+        state.answer_bytes = (0, state.answer_bytes.0);
+        state.paused_reader.take().into_iter().for_each(Waker::wake);
         if state.chunks.is_empty() && state.encoding.is_empty() {
             if state.closed {
                 return Poll::Ready(false);

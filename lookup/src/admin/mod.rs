@@ -11,6 +11,7 @@ use axum::Router;
 use axum::body::Body;
 use axum::extract::Request;
 use bytes::Bytes;
+use geminga_auth::{Caller, Need, NoGrants};
 use geminga_model::NamespaceName;
 use http::{HeaderValue, Method, StatusCode, header};
 use percent_encoding::percent_decode_str;
@@ -23,8 +24,6 @@ use crate::records::{Cluster, Scope, encode};
 use crate::service::Shared;
 
 pub const API_PATH: &str = "/admin/geminga/v1";
-const MAX_BODY_BYTES: usize = 1 << 20;
-const BODY_PATIENCE: Duration = Duration::from_secs(10);
 const MAX_REQUESTS_UNDER_WAY: usize = 1024;
 /// As long as the slowest thing that a broker is asked, an audit.
 const REQUEST_PATIENCE: Duration = Duration::from_secs(600);
@@ -34,6 +33,7 @@ type Answer = Result<Reply, Refusal>;
 
 struct Call {
     shared: Arc<Shared>,
+    caller: Caller,
     method: Method,
     /// The path and the query, as they were sent.
     target: String,
@@ -56,12 +56,10 @@ pub(crate) fn routes(shared: Arc<Shared>) -> Router {
 async fn serve(shared: Arc<Shared>, turns: Arc<Semaphore>, request: Request) -> Answer {
     let turn = turns.try_acquire_owned().map_err(|_| Refusal::unavailable("too many admin requests are under way"))?;
     let (head, body) = request.into_parts();
-    let body = timeout(BODY_PATIENCE, axum::body::to_bytes(body, MAX_BODY_BYTES))
-        .await
-        .map_err(|_| Refusal::new(StatusCode::REQUEST_TIMEOUT, format!("the body took over {BODY_PATIENCE:?}")))?
-        .map_err(|_| Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, "the body is cut short, or larger than 1 MiB"))?;
+    let body = geminga_auth::http::read_body(body).await.map_err(|(status, reason)| Refusal::new(status, reason))?;
+    let caller = geminga_auth::http::caller(&head.extensions);
     let target = head.uri.path_and_query().map(ToString::to_string).unwrap_or_default();
-    let call = Call { shared, method: head.method, target, body, hops: geminga_gateway::hops(&head.headers) };
+    let call = Call { shared, caller, method: head.method, target, body, hops: geminga_gateway::hops(&head.headers) };
     // A change of several steps goes on if its client hangs up.
     let work = tokio::spawn(async move { (timeout(REQUEST_PATIENCE, call.answer()).await, drop(turn)).0 });
     let late = || Refusal::unavailable("the request did not finish; a change may or may not have been made");
@@ -75,6 +73,10 @@ impl Call {
             path.split('/').filter(|it| !it.is_empty()).map(|it| percent_decode_str(it).decode_utf8_lossy()).collect();
         let (parts, directory) = (parts.iter().map(AsRef::as_ref).collect::<Vec<&str>>(), &self.shared.directory);
         let named = self.parameter("cluster").next().unwrap_or_default();
+        if !is_for_brokers_to_decide(&self.method, &parts) {
+            let allowed = self.shared.guard.check(&self.caller, &Need::Superuser, &NoGrants);
+            allowed.map_err(|denied| Refusal::new(StatusCode::FORBIDDEN, denied.0))?;
+        }
         match (&self.method, &parts[..]) {
             (_, ["admin", "geminga", "v1", rest @ ..]) if own::has(rest) => own::answer(self, rest).await,
             (_, ["admin", "geminga", "v1", "tenants", tenant, part]) => tenants::answer_part(self, tenant, part).await,
@@ -122,7 +124,12 @@ impl Call {
     }
 
     async fn send(&self, cluster: &Cluster) -> Answer {
-        Ok(self.shared.directory.gateway(cluster)?.call(&self.method, &self.target, &self.body, self.hops).await?)
+        Ok(self
+            .shared
+            .directory
+            .gateway(cluster)?
+            .call_for(&self.caller, &self.method, &self.target, &self.body, self.hops)
+            .await?)
     }
 
     async fn send_anywhere(&self) -> Answer {
@@ -149,7 +156,7 @@ impl Call {
 
     async fn for_namespace(&self, tenant: &str, name: &str) -> Answer {
         let gateway = self.shared.gateway_for(NamespaceName::new(tenant, name).ok().as_ref()).await?;
-        Ok(gateway.call(&self.method, &self.target, &self.body, self.hops).await?)
+        Ok(gateway.call_for(&self.caller, &self.method, &self.target, &self.body, self.hops).await?)
     }
 
     /// A namespace that had moved is made again where it last was. What its former clusters kept goes when it does.
@@ -164,6 +171,21 @@ impl Call {
             _ = outcome.inspect_err(|cause| tracing::warn!("after {} of {namespace}: {cause}", self.method));
         }
         Ok(reply)
+    }
+}
+
+/// These are passed on with their caller's role, and this node does nothing for them unless a broker has agreed.
+/// Everything else is for superusers.
+fn is_for_brokers_to_decide(method: &Method, parts: &[&str]) -> bool {
+    match parts {
+        ["admin", "v2", "namespaces" | "persistent" | "non-persistent" | "schemas", _, _, ..] => true,
+        ["lookup", "v2", "topic", _, _, _, ..] => true,
+        ["admin", "v2", "tenants" | "namespaces", _] | ["admin", "geminga", "v1", "tenants", _, _] => {
+            method == Method::GET
+        }
+        ["admin", "v2", "clusters"] | ["admin", "v2", "brokers", "version"] => method == Method::GET,
+        ["admin", "geminga", "openapi.json"] => method == Method::GET,
+        _ => false,
     }
 }
 

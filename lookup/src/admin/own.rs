@@ -82,6 +82,7 @@ pub(super) async fn openapi(call: &Call) -> Answer {
         document["paths"][format!("{API_PATH}/{path}")][method.to_ascii_lowercase()] = json!({
             "summary": summary,
             "tags": ["region"],
+            "x-allowed": "superuser",
             "parameters": parameters.collect::<Value>(),
             "responses": {"2XX": {"description": "Done"}, "default": {"$ref": "#/components/responses/Refusal"}},
         });

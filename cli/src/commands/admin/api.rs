@@ -35,6 +35,8 @@ impl Refused {
             (StatusCode::NOT_FOUND, "namespace") => "see `geminga namespaces list`",
             (StatusCode::NOT_FOUND, "subscription") => "see `geminga subscriptions list`",
             (StatusCode::NOT_FOUND, _) => "see `geminga topics list`",
+            (StatusCode::UNAUTHORIZED, _) => "give --token-file a valid token, or --client-cert a certificate",
+            (StatusCode::FORBIDDEN, "the") => "use another role's credentials, or have the tenant's admin grant this",
             (StatusCode::SERVICE_UNAVAILABLE, _) => "try again, or look for the cause with `geminga status`",
             _ if status.is_server_error() => "see the broker's log",
             _ => "see the command's --help",

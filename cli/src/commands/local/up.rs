@@ -44,6 +44,9 @@ pub struct Args {
     /// Metastore nodes: 1, 3 or 5 [default: 3 for three zones]
     #[arg(long, value_name = "N")]
     metastores: Option<usize>,
+    /// Use TLS, tokens and an audit log, with secrets that are made in DIR/secrets; the role `admin` is a superuser
+    #[arg(long)]
+    secure: bool,
     /// A flag for every node of a role, or of `all`; may be repeated
     #[arg(long, value_name = "ROLE.FLAG=VALUE")]
     set: Vec<Extra>,
@@ -90,7 +93,9 @@ impl Args {
         let mut cluster = self.common.open()?;
         cluster.require_stopped()?;
         let shape = Shape::of(&cluster.layout);
-        if self.shape(&shape) != shape {
+        if self.secure && cluster.layout.ca_file.is_none() {
+            bail!("{} holds a cluster that was made without --secure; use another directory", cluster.dir().display());
+        } else if self.shape(&shape) != shape {
             bail!(
                 "{} holds a cluster of another shape; leave out the counts to start it again, or use another directory",
                 cluster.dir().display()
@@ -117,6 +122,9 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             Lifetime::Detached,
         )?,
     };
+    if args.secure && previous.is_none() {
+        cluster.secure()?;
+    }
     for extra in &args.set {
         let nodes = cluster.layout.nodes.iter_mut().filter(|node| extra.nodes.matches(node));
         nodes.for_each(|node| node.set_flag(&extra.flag, &extra.value));
@@ -136,9 +144,14 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     if args.common.json {
         return output::json(&cluster.layout);
     }
-    let Layout { service_url, admin_url, nodes, .. } = &cluster.layout;
+    let Layout { service_url, admin_url, nodes, ca_file, admin_token_file, .. } = &cluster.layout;
+    let secrets = ca_file
+        .iter()
+        .zip(admin_token_file)
+        .map(|(ca, token)| format!("  --tls-ca     {}\n  --token-file {}\n", ca.display(), token.display()));
+    let secrets: String = secrets.collect();
     output::line(format_args!(
-        "{} nodes are ready.\n  service URL  {service_url}\n  admin URL    {admin_url}\n  logs         {dir}/logs\n\
+        "{} nodes are ready.\n  service URL  {service_url}\n  admin URL    {admin_url}\n{secrets}  logs         {dir}/logs\n\
          Stop them with `geminga local down --dir {dir}`.",
         nodes.len(),
         dir = cluster.dir().display()

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use anyhow::ensure;
 use geminga_meta::{COLLECTION_PAUSED_KEY, Txn};
 use geminga_metastore::admin;
-use geminga_node::{Dialer, waiting_for};
+use geminga_node::waiting_for;
 use serde_json::{Value, json};
 
 use super::Target;
@@ -79,8 +79,9 @@ pub struct Confirm {
 
 impl Confirm {
     pub async fn run(self) -> anyhow::Result<()> {
+        let dialer = self.target.dialer()?;
         let confirm = async |_| {
-            let meta = geminga_meta::connect(&self.target.metastore, &Dialer::direct())?;
+            let meta = geminga_meta::connect(&self.target.metastore, &dialer)?;
             let Some(paused) = waiting_for("the metastore's leader", meta.get(COLLECTION_PAUSED_KEY)).await? else {
                 return Ok(false);
             };

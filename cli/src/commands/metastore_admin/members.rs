@@ -1,14 +1,13 @@
 //! `geminga metastore members`, `add`, `remove` and `replace`.
 
 use geminga_metastore::admin::{Admin, Member, Role};
-use geminga_node::Dialer;
 use serde_json::json;
 
 use super::Target;
 use crate::{output, values};
 
 pub async fn list(target: Target) -> anyhow::Result<()> {
-    let members = Admin::connect(&target.metastore, &Dialer::direct())?.members().await?;
+    let members = Admin::connect(&target.metastore, &target.dialer()?)?.members().await?;
     let leader = members.iter().find(|member| member.role == Role::Leader).map(|member| member.id);
     let role = |role| match role {
         Role::Leader => "leader",

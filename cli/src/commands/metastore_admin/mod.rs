@@ -10,7 +10,9 @@ use anyhow::Context;
 use clap::Subcommand;
 use geminga_metastore::admin::Admin;
 use geminga_node::Dialer;
+use geminga_node::tls::{Tls, TlsFiles};
 
+use crate::server::NodeTlsArgs;
 use crate::{output, values};
 
 #[derive(Debug, Subcommand)]
@@ -37,15 +39,21 @@ pub struct Target {
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    node: NodeTlsArgs,
 }
 
 impl Target {
+    fn dialer(&self) -> anyhow::Result<Dialer> {
+        Ok(Dialer::direct().as_node(&Tls::watch(TlsFiles { node: self.node.files()?, ..TlsFiles::default() })?))
+    }
+
     /// Fails at once if no member answers, and otherwise waits up to `--timeout`.
     async fn run<T, E>(&self, work: impl AsyncFnOnce(Admin) -> Result<T, E>) -> anyhow::Result<T>
     where
         anyhow::Error: From<E>,
     {
-        let admin = Admin::connect(&self.metastore, &Dialer::direct())?;
+        let admin = Admin::connect(&self.metastore, &self.dialer()?)?;
         admin.members().await?;
         Ok(tokio::time::timeout(self.timeout, work(admin)).await.ok().with_context(|| {
             format!(

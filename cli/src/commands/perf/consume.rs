@@ -51,7 +51,7 @@ struct Receiver {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    let (common, client) = (&args.common, args.common.connect.client());
+    let (common, client) = (&args.common, args.common.connect.client()?);
     let (subscription, kind, start) = (Some(args.subscription.clone()), args.kind.into(), args.from.into());
     let options = ConsumerOptions { subscription, kind, start, ..ConsumerOptions::default() };
     let open = async |topic: &TopicName| {

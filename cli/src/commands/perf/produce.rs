@@ -49,7 +49,7 @@ pub struct Args {
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
     ensure!(args.size <= MAX_MESSAGE_BYTES, "--size is {} bytes, and the limit is {MAX_MESSAGE_BYTES}", args.size);
-    let (common, client) = (&args.common, args.common.connect.client());
+    let (common, client) = (&args.common, args.common.connect.client()?);
     let options = ProducerOptions { name: None, max_batch_messages: args.batch, max_pending_entries: args.in_flight };
     let open = async |topic: &TopicName| client.producer(topic, options.clone()).await;
     let mut producers = common.open(args.producers, open).await?;

@@ -11,8 +11,7 @@ use geminga_node::Dialer;
 use geminga_rpc::bookie::{Lane, MAX_FRAME_BYTES, ReplyFrame, RequestFrame};
 use geminga_rpc::frames::{FrameReader, FrameWriter};
 use prost::Message;
-use tokio::io::AsyncWriteExt;
-use tokio::net::TcpStream;
+use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 /// Replies are looked for after this many frames, however many more are waiting.
 const MAX_FRAMES_AT_ONCE: usize = 16;
@@ -42,14 +41,14 @@ impl Transport for Tcp {
 }
 
 struct Socket {
-    stream: TcpStream,
+    stream: geminga_node::Stream,
     reader: FrameReader,
     writer: FrameWriter,
 }
 
 impl Socket {
     async fn open(dialer: &Dialer, address: &str, lane: Lane) -> io::Result<Self> {
-        let mut stream = dialer.connect(address).await?;
+        let mut stream = dialer.open(address).await?;
         stream.write_all(&lane.greeting()).await?;
         Ok(Self { stream, reader: FrameReader::new(MAX_FRAME_BYTES), writer: FrameWriter::default() })
     }
@@ -61,7 +60,8 @@ impl Socket {
     }
 
     fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.writer.poll_flush(cx, &mut self.stream)
+        ready!(self.writer.poll_flush(cx, &mut self.stream))?;
+        Pin::new(&mut self.stream).poll_flush(cx)
     }
 
     fn poll_reply(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<ReplyFrame>> {

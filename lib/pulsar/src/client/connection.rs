@@ -6,16 +6,14 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
-use geminga_node::CancellationToken;
+use geminga_node::{CancellationToken, Dialer, Stream};
 use parking_lot::Mutex;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
-use tokio::net::tcp::{ReadHalf, WriteHalf};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadHalf, WriteHalf};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 
 use super::{ClientOptions, Error};
-use crate::proto::{CommandConnect, CommandPing, CommandPong};
+use crate::proto::{AuthData, CommandAuthResponse, CommandConnect, CommandPing, CommandPong, FeatureFlags};
 use crate::{Command, Frame, decode, encode, encode_head};
 
 /// The first version with ack receipts.
@@ -38,6 +36,7 @@ pub struct Connection {
 
 struct State {
     address: String,
+    dialer: Dialer,
     outbound: mpsc::Sender<Outbound>,
     requests: Mutex<HashMap<u64, oneshot::Sender<Command>>>,
     routes: Mutex<HashMap<u64, mpsc::Sender<Frame>>>,
@@ -58,16 +57,20 @@ impl Connection {
         let unreachable = |cause: String| Error::Unavailable(format!("cannot connect to {address}: {cause}"));
         let mut input = BytesMut::new();
         let handshake = async {
-            let mut stream = options.dialer.connect(&address).await.map_err(|cause| cause.to_string())?;
+            let mut stream = options.dialer.open(&address).await.map_err(|cause| cause.to_string())?;
+            let AuthData { auth_method_name, auth_data } = credentials(&options.dialer);
             let hello = CommandConnect {
                 client_version: concat!("geminga-", env!("CARGO_PKG_VERSION")).to_owned(),
                 protocol_version: Some(PROTOCOL_VERSION),
                 proxy_to_broker_url: behind,
+                feature_flags: Some(FeatureFlags { supports_auth_refresh: Some(true), ..Default::default() }),
+                auth_method_name,
+                auth_data,
                 ..Default::default()
             };
             let mut out = BytesMut::new();
             encode(&hello.into(), &mut out);
-            stream.write_all(&out).await.map_err(|cause| cause.to_string())?;
+            write_whole(&mut stream, &out).await?;
             next_frame(&mut stream, &mut input).await.map(|frame| (stream, frame.command))
         };
         let answer = timeout(options.connect_timeout, handshake).await.unwrap_or_else(|_| Err("no answer".to_owned()));
@@ -79,6 +82,7 @@ impl Connection {
         let (outbound, queued) = mpsc::channel(MAX_QUEUED_FRAMES);
         let state = Arc::new(State {
             address,
+            dialer: options.dialer,
             outbound,
             requests: Mutex::default(),
             routes: Mutex::default(),
@@ -192,12 +196,12 @@ impl State {
 
     async fn run(
         self: Arc<Self>,
-        mut stream: TcpStream,
+        stream: Stream,
         input: BytesMut,
         mut queued: mpsc::Receiver<Outbound>,
         keep_alive: Duration,
     ) {
-        let (reader, writer) = stream.split();
+        let (reader, writer) = tokio::io::split(stream);
         let Err(cause) = tokio::select! {
             failed = self.read(reader, input, keep_alive) => failed,
             failed = write(writer, &mut queued) => failed,
@@ -211,7 +215,7 @@ impl State {
     /// Silence is counted in intervals, not by the clock, so that a client that was itself stalled blames nobody.
     async fn read(
         &self,
-        mut reader: ReadHalf<'_>,
+        mut reader: ReadHalf<Stream>,
         mut input: BytesMut,
         interval: Duration,
     ) -> Result<Infallible, String> {
@@ -261,6 +265,11 @@ impl State {
                 self.send_unless_busy(CommandPong {}.into());
                 return Ok(());
             }
+            Command::AuthChallenge(_) => {
+                let response = Some(credentials(&self.dialer));
+                self.send_unless_busy(CommandAuthResponse { response, ..Default::default() }.into());
+                return Ok(());
+            }
             _ => return Ok(()),
         };
         if let Some(waiting) = self.requests.lock().remove(&request_id) {
@@ -293,15 +302,28 @@ pub(super) async fn next_frame(reader: &mut (impl AsyncRead + Unpin), input: &mu
     }
 }
 
-async fn write(mut writer: WriteHalf<'_>, queued: &mut mpsc::Receiver<Outbound>) -> Result<Infallible, String> {
+async fn write(mut writer: WriteHalf<Stream>, queued: &mut mpsc::Receiver<Outbound>) -> Result<Infallible, String> {
     let mut out = BytesMut::new();
     while let Some((command, payload)) = queued.recv().await {
         encode_head(&command, payload.len(), &mut out);
         out.extend_from_slice(&payload);
         if queued.is_empty() || out.len() >= IO_BUFFER_BYTES {
-            writer.write_all(&out).await.map_err(|cause| cause.to_string())?;
+            write_whole(&mut writer, &out).await?;
             out.clear();
         }
     }
     Err("the client has gone".to_owned())
+}
+
+async fn write_whole(writer: &mut (impl AsyncWrite + Unpin), bytes: &[u8]) -> Result<(), String> {
+    async { writer.write_all(bytes).await.and(writer.flush().await) }.await.map_err(|cause| cause.to_string())
+}
+
+fn credentials(dialer: &Dialer) -> AuthData {
+    match dialer.token() {
+        Some(token) => {
+            AuthData { auth_method_name: Some("token".into()), auth_data: Some(token.as_bytes().to_vec().into()) }
+        }
+        None => AuthData { auth_method_name: dialer.shows_certificate().then(|| "tls".into()), auth_data: None },
+    }
 }

@@ -62,7 +62,7 @@ impl Client {
     /// A connection to the broker that serves a topic.
     pub(super) async fn owner(&self, topic: &TopicName) -> Result<Arc<Connection>, Error> {
         self.with_service(|service_host, mut asked: Arc<Connection>| async move {
-            let mut authoritative = Some(false);
+            let (mut authoritative, name) = (Some(false), topic);
             for _ in 0..MAX_REDIRECTS {
                 let topic = topic.to_string();
                 let request =
@@ -74,7 +74,15 @@ impl Client {
                 if reply.response() == LookupType::Failed {
                     return Err(Error::from_broker(reply.error.unwrap_or_default(), reply.message.unwrap_or_default()));
                 }
-                let url = reply.broker_service_url();
+                let is_tls = self.0.options.dialer.is_tls();
+                let url = if is_tls { &reply.broker_service_url_tls } else { &reply.broker_service_url };
+                let lacking = || {
+                    Error::Invalid(format!(
+                        "the broker of {name} has no port {} TLS",
+                        if is_tls { "with" } else { "without" }
+                    ))
+                };
+                let url = url.as_deref().ok_or_else(lacking)?;
                 let broker = url.parse::<super::ServiceUrl>()?.hosts.concat();
                 asked = match reply.proxy_through_service_url() {
                     true => self.connection(String::clone(&service_host), Some(broker)).await?,

@@ -1,6 +1,6 @@
 //! A small Pulsar client for Geminga's own tools. It reconnects by itself, and works against Apache Pulsar too.
 //!
-//! It has no TLS, authentication, schemas, chunking or transactions.
+//! Its [`Dialer`] has its TLS and its credentials. It has no schemas, chunking or transactions.
 
 mod connection;
 mod consumer;
@@ -25,7 +25,8 @@ pub use producer::{Producer, ProducerOptions, Receipt};
 
 use crate::proto::ServerError;
 
-const DEFAULT_PORT: u16 = 6650;
+/// Each with its default port.
+const SCHEMES: [(&str, u16); 2] = [("pulsar://", 6650), ("pulsar+ssl://", 6651)];
 const FIRST_RETRY_DELAY: Duration = Duration::from_millis(25);
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -63,27 +64,33 @@ impl Error {
     }
 }
 
-/// `pulsar://host:port,host:port`.
+/// `pulsar://host:port,host:port`, or the same with `pulsar+ssl://`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ServiceUrl {
     hosts: Vec<String>,
+    is_tls: bool,
 }
 
 impl FromStr for ServiceUrl {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        let invalid = || Error::Invalid(format!("{text:?} is not a service URL: write pulsar://host:port,host:port"));
-        let list = text.strip_prefix("pulsar://").ok_or_else(invalid)?.trim_end_matches('/');
+        let invalid = || {
+            Error::Invalid(format!(
+                "{text:?} is not a service URL: write pulsar://host:port,host:port, or pulsar+ssl://"
+            ))
+        };
+        let (scheme, default_port) = SCHEMES.into_iter().find(|it| text.starts_with(it.0)).ok_or_else(invalid)?;
+        let list = text[scheme.len()..].trim_end_matches('/');
         let hosts = list.split(',').map(|address| {
             let (host, port) = match address.rsplit_once(':').filter(|_| !address.ends_with(']')) {
                 Some((host, port)) => (host, port.parse().ok()?),
-                None => (address, DEFAULT_PORT),
+                None => (address, default_port),
             };
             let plain = host.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:[]".contains(c));
             (plain && !host.is_empty()).then(|| format!("{host}:{port}"))
         });
-        Ok(Self { hosts: hosts.collect::<Option<_>>().ok_or_else(invalid)? })
+        Ok(Self { hosts: hosts.collect::<Option<_>>().ok_or_else(invalid)?, is_tls: scheme.contains("ssl") })
     }
 }
 
@@ -124,6 +131,7 @@ struct Shared {
 impl Client {
     /// Connects on first use.
     pub fn new(url: ServiceUrl, options: ClientOptions) -> Self {
+        let options = ClientOptions { dialer: options.dialer.for_scheme(url.is_tls), ..options };
         Self(Arc::new(Shared { options, brokers: lookup::Brokers::new(url.hosts) }))
     }
 

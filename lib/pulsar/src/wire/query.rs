@@ -22,6 +22,31 @@ impl Command {
         })
     }
 
+    /// Where such a question says whose it is, when a node passes it on.
+    pub fn query_principal(&mut self) -> Option<&mut Option<String>> {
+        Some(match self {
+            Self::Lookup(it) => &mut it.original_principal,
+            Self::PartitionedMetadata(it) => &mut it.original_principal,
+            Self::GetTopicsOfNamespace(it) => &mut it.original_principal,
+            Self::GetSchema(it) => &mut it.original_principal,
+            Self::GetOrCreateSchema(it) => &mut it.original_principal,
+            _ => return None,
+        })
+    }
+
+    /// The reason, if this is the answer to such a question, and says that its asker lacks the right.
+    pub fn query_denial(&self) -> Option<&str> {
+        let (code, reason) = match self {
+            Self::LookupResponse(it) => (it.error(), it.message()),
+            Self::PartitionedMetadataResponse(it) => (it.error(), it.message()),
+            Self::GetSchemaResponse(it) => (it.error_code(), it.error_message()),
+            Self::GetOrCreateSchemaResponse(it) => (it.error_code(), it.error_message()),
+            Self::Error(it) => (it.error(), &*it.message),
+            _ => return None,
+        };
+        (code == ServerError::AuthorizationError).then_some(reason)
+    }
+
     /// The namespace that such a question is about, if it names a valid one.
     pub fn query_namespace(&self) -> Option<geminga_model::NamespaceName> {
         let topic = match self {
@@ -65,11 +90,17 @@ impl Command {
 impl CommandLookupTopic {
     /// The answer that names a topic's owner, or else a broker to ask next.
     pub fn naming(&self, service_url: &str, is_owner: bool) -> Command {
+        self.naming_both((Some(service_url), None), is_owner)
+    }
+
+    /// The same, with a broker's URL for clients without TLS, and that for those with it.
+    pub fn naming_both(&self, (plain, tls): (Option<&str>, Option<&str>), is_owner: bool) -> Command {
         use command_lookup_topic_response::LookupType::{Connect, Redirect};
         CommandLookupTopicResponse {
             request_id: self.request_id,
             response: Some(if is_owner { Connect } else { Redirect }.into()),
-            broker_service_url: Some(service_url.to_owned()),
+            broker_service_url: plain.map(String::from),
+            broker_service_url_tls: tls.map(String::from),
             authoritative: Some(is_owner),
             proxy_through_service_url: Some(false),
             ..Default::default()
