@@ -12,7 +12,7 @@ from rig.binary import flag
 from rig.security import secure_region
 from rig.waiting import PATIENCE_SECONDS, until
 
-TOPIC = "persistent://shop/orders/t"
+TOPIC = "persistent://shop/orders/commands"
 NAMES = {
     "tenant": "shop",
     "namespace": "orders",

@@ -142,6 +142,8 @@ impl Drill {
                     Ok(()) => self.exercise(Some(&mut rig), &urls, "public", run, progress).await,
                     failed => failed,
                 };
+                // Its token is watched, and is about to be deleted.
+                drop(urls);
                 outcome.and(rig.dismantle().await)
             }
         }

@@ -37,11 +37,11 @@ pub struct Pass {
 fn credentials(method: &str, data: &[u8]) -> Credentials {
     let text = || String::from_utf8_lossy(data).into_owned();
     match method {
-        "" | "none" => Credentials::None,
         "tls" => Credentials::Certificate,
         "token" => Credentials::Token(text().trim().to_owned()),
         "basic" => Credentials::Basic(text()),
-        _ => Credentials::Unknown,
+        // As in Pulsar, a method that is not known is as good as none.
+        _ => Credentials::None,
     }
 }
 

@@ -69,8 +69,11 @@ impl<T: Send + Sync + 'static> Reloading<T> {
         let (sender, receiver) = watch::channel(Arc::new(build(&files)?));
         let mut seen = Ok(files);
         let follow = move || {
-            while !sender.is_closed() {
+            loop {
                 std::thread::sleep(CHECK_INTERVAL);
+                if sender.is_closed() {
+                    return;
+                }
                 let now = read().map_err(|cause| cause.to_string());
                 if now == seen {
                     continue;
