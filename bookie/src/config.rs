@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use geminga_model::Location;
+use geminga_model::{DEFAULT_GROUP, Location, check_label};
 
 use crate::Error;
 use crate::store::MIN_DISK_BYTES;
@@ -17,6 +17,8 @@ pub struct Config {
     /// For operators. The disk's own id says which bookie this is.
     pub name: String,
     pub location: Location,
+    /// It takes only the ledgers of namespaces that use this group.
+    pub group: String,
     pub http_url: String,
     /// The most that the log files may take, besides what the filesystem allows.
     pub max_disk_bytes: Option<u64>,
@@ -33,6 +35,7 @@ impl Config {
             data_dir,
             name,
             location,
+            group: DEFAULT_GROUP.into(),
             http_url,
             max_disk_bytes: None,
             compaction_bytes_per_second: 32 << 20,
@@ -42,6 +45,7 @@ impl Config {
     }
 
     pub(crate) fn check(&self) -> Result<(), Error> {
+        check_label("group", &self.group).map_err(|cause| Error::Invalid(cause.0))?;
         let sizes = [
             ("--max-disk-size", self.max_disk_bytes.unwrap_or(u64::MAX), MIN_DISK_BYTES),
             ("--compaction-rate", self.compaction_bytes_per_second, MIN_BYTES_PER_SECOND),

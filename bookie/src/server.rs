@@ -78,6 +78,7 @@ async fn serve(
         http_url: config.http_url.clone(),
         zone: config.location.zone.clone(),
         rack: config.location.rack.clone(),
+        group: config.group.clone(),
         ..Registration::default()
     };
     let (stats, latest_stats) = watch::channel(store.stats());

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use geminga_meta::Route;
+use geminga_model::DEFAULT_GROUP;
 use geminga_node::Dialer;
 use geminga_rpc::metastore::View;
 use parking_lot::Mutex;
@@ -89,6 +90,7 @@ impl Scene {
         };
         nodes.extend(self.panel.bookies.values().map(|it| {
             let notes = notes([
+                (&format!("group={}", it.group), it.group != DEFAULT_GROUP),
                 ("read-only", it.reachable && it.read_only),
                 ("draining", it.draining),
                 ("unregistered", it.reachable && !it.registered),

@@ -54,7 +54,8 @@ pub struct Node {
     pub zone: String,
     pub rack: String,
     pub up: bool,
-    /// Any of `leader`, `learner`, `auditor`, `leaving`, `read-only`, `draining`, `unregistered` and `lost`.
+    /// Any of `leader`, `learner`, `auditor`, `leaving`, `read-only`, `draining`, `unregistered` and `lost`; and
+    /// `group=NAME` for a bookie outside the default group.
     pub notes: Vec<String>,
     /// A bookie's UUID, or a metastore node's number.
     pub id: Option<String>,

@@ -99,11 +99,15 @@ impl Scene {
     /// Why a policy cannot survive the loss of a fault domain, even with every known bookie up.
     fn weakness(&self, policy: Policy) -> Option<String> {
         let kind = self.cluster.fault_domain;
-        let domains: BTreeSet<_> = self.panel.bookies.values().map(|it| it.location.domain(kind)).collect();
+        let admitted = self.panel.bookies.values().filter(|it| policy.groups().admits(&it.group));
+        let domains: BTreeSet<_> = admitted.map(|it| it.location.domain(kind)).collect();
         let is_needed = |domain: &&String| {
             !self.panel.strict.can_place(policy, |it: &Bookie| !it.draining && it.location.domain(kind) != **domain)
         };
         policy.warning().or_else(|| {
+            if domains.is_empty() {
+                return Some(format!("no bookie is in {}, so writes wait; start some with --group", policy.groups()));
+            }
             let needed = domains.iter().find(is_needed)?;
             Some(format!(
                 "without {kind} {needed}, too few bookies are left for {}, so writes would wait; add bookies in \

@@ -1,10 +1,10 @@
-//! Bookies' racks and brokers' failure domains. Each node says where it stands, so they can be read and not changed.
+//! Bookies' racks and groups, and brokers' failure domains. Each node says where it stands, so they can be read and not changed.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use geminga_admin::shape::{Field, Shape};
 use geminga_ledger::Bookie;
-use geminga_model::Location;
+use geminga_model::{DEFAULT_GROUP, Location};
 use http::Method;
 use serde_json::{Value, json};
 
@@ -15,7 +15,6 @@ use super::route::Route;
 
 const RACK: &str = "/admin/v2/bookies/racks-info/{bookie}";
 const DOMAINS: &str = "/admin/v2/clusters/{cluster}/failureDomains";
-const GROUP: &str = "default";
 const RACK_INFO: Shape = Shape::Object(&[Field::new("rack", Shape::Text), Field::new("hostname", Shape::Text)]);
 
 pub(super) fn routes() -> Vec<Route> {
@@ -26,9 +25,8 @@ pub(super) fn routes() -> Vec<Route> {
             let bookies = call.shared.ledgers.bookies();
             Ok(json(&json!({"bookies": bookies.iter().map(|it| json!({"bookieId": it.name})).collect::<Value>()})))
         }),
-        Route::new(Method::GET, "/admin/v2/bookies/racks-info", "Where each bookie stands", async |call| {
-            let bookies = call.shared.ledgers.bookies();
-            Ok(json(&json!({GROUP: bookies.iter().map(|it| (it.name.clone(), rack(it))).collect::<Value>()})))
+        Route::new(Method::GET, "/admin/v2/bookies/racks-info", "Where each bookie stands, by group", async |call| {
+            Ok(json(&groups(&call)))
         }),
         Route::new(Method::GET, RACK, "Where a bookie stands", async |call| Ok(json(&rack(&bookie(&call)?)))),
         Route::new(Method::POST, RACK, "Succeeds only if it changes nothing", confirm_rack).body(RACK_INFO),
@@ -43,6 +41,18 @@ pub(super) fn routes() -> Vec<Route> {
     ]
 }
 
+/// Of several disks that have had one name, the one that is registered has it.
+fn groups(call: &Call) -> BTreeMap<String, BTreeMap<String, Value>> {
+    let mut bookies = call.shared.ledgers.bookies();
+    bookies.sort_by_key(|it| it.registered);
+    let by_name: BTreeMap<_, _> = bookies.iter().map(|it| (&it.name, it)).collect();
+    let mut groups = BTreeMap::from([(DEFAULT_GROUP.to_owned(), BTreeMap::new())]);
+    for (name, bookie) in by_name {
+        groups.entry(bookie.group.clone()).or_default().insert(name.clone(), rack(bookie));
+    }
+    groups
+}
+
 fn rack(bookie: &Bookie) -> Value {
     json!({"rack": format!("/{}", bookie.location), "hostname": bookie.name})
 }
@@ -54,13 +64,14 @@ fn bookie(call: &Call) -> Result<Bookie, Refusal> {
 }
 
 async fn confirm_rack(call: Call) -> Answer {
-    let (Bookie { name, location, .. }, given) = (bookie(&call)?, call.body::<Value>(&RACK_INFO)?.unwrap_or_default());
+    let (Bookie { name, location, group, .. }, given) =
+        (bookie(&call)?, call.body::<Value>(&RACK_INFO)?.unwrap_or_default());
     let is_same = given["rack"].as_str().is_some_and(|rack| rack.trim_start_matches('/') == location.to_string());
-    if call.method == Method::POST && is_same && call.parameter("group").is_none_or(|group| group == GROUP) {
+    if call.method == Method::POST && is_same && call.parameter("group").is_none_or(|given| given == group) {
         return Ok(done());
     }
     Err(Refusal::not_built(format!(
-        "{name} is at /{location} in the group {GROUP}: to move a bookie, start it with another --zone or --rack"
+        "{name} is at /{location} in the group {group}: to move a bookie, start it with another --zone, --rack or --group"
     )))
 }
 

@@ -2,14 +2,31 @@
 
 use geminga_admin::policies::{Policies, keys};
 use geminga_ledger::Policy;
+use geminga_model::{Groups, NamespaceName};
 use geminga_topic::TopicConfig;
 
 use super::Catalog;
-use super::records::Record;
+use super::records::{Record, namespace_key};
+
+const PRIMARY_GROUPS: &str = "bookkeeperAffinityGroupPrimary";
+const SECONDARY_GROUPS: &str = "bookkeeperAffinityGroupSecondary";
 
 pub(super) fn of(policies: &Policies, defaults: &TopicConfig) -> Policy {
     let quorum = policies.get(&keys::PERSISTENCE).and_then(|persistence| persistence.quorum().ok());
-    Policy { quorum: quorum.unwrap_or(defaults.placement.quorum), ..defaults.placement }
+    Policy { quorum: quorum.unwrap_or(defaults.placement.quorum).within(groups(policies)), ..defaults.placement }
+}
+
+/// An affinity that makes no sense admits no bookie: writes wait, and nothing reaches bookies that were not meant.
+fn groups(policies: &Policies) -> Groups {
+    let Some(affinity) = policies.get(&keys::BOOKIE_AFFINITY) else { return Groups::DEFAULT };
+    let list = |field| affinity.get(field).and_then(Option::as_deref).unwrap_or_default();
+    Groups::new(list(PRIMARY_GROUPS), list(SECONDARY_GROUPS)).unwrap_or(Groups::NONE)
+}
+
+/// The namespace at the start of what a topic's key names.
+fn namespace_of(name: &str) -> Option<NamespaceName> {
+    let mut parts = name.split('/');
+    NamespaceName::new(parts.next()?, parts.next()?).ok()
 }
 
 impl Catalog {
@@ -22,14 +39,21 @@ impl Catalog {
         let mut placements = vec![("the brokers' default".to_owned(), self.defaults.placement)];
         self.mirror.read(|records| {
             for (key, (record, _)) in records {
-                let policies = match record {
-                    Record::Namespace(namespace) => &namespace.policies,
-                    Record::TopicPolicies(own) => own,
+                let Some(name) = key.splitn(3, '/').nth(2) else { continue };
+                let placement = match record {
+                    Record::Namespace(namespace) => self.placement(&namespace.policies),
+                    Record::TopicPolicies(own) if own.get(&keys::PERSISTENCE).is_some() => {
+                        let groups = match namespace_of(name).and_then(|it| records.get(&namespace_key(&it))) {
+                            Some((Record::Namespace(namespace), _)) => groups(&namespace.policies),
+                            _ => Groups::DEFAULT,
+                        };
+                        let placement = self.placement(own);
+                        Policy { quorum: placement.quorum.within(groups), ..placement }
+                    }
                     _ => continue,
                 };
-                let placement = self.placement(policies);
                 if placement != self.defaults.placement {
-                    placements.extend(key.splitn(3, '/').nth(2).map(|name| (name.to_owned(), placement)));
+                    placements.push((name.to_owned(), placement));
                 }
             }
         });

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use axum::Router;
 use geminga_bookie::Config;
+use geminga_model::DEFAULT_GROUP;
 
 use crate::server::{MetastoreArgs, RoleArgs, Server};
 use crate::values;
@@ -26,6 +27,9 @@ pub struct Args {
     /// Port for metrics and health
     #[arg(long, value_name = "PORT", default_value_t = 3180)]
     http_port: u16,
+    /// Group of bookies that this one is in; it stores only the namespaces whose bookie affinity names the group
+    #[arg(long, value_name = "NAME", default_value = DEFAULT_GROUP, value_parser = values::label("group"))]
+    group: String,
     #[command(flatten)]
     tuning: Tuning,
     #[command(flatten)]
@@ -68,7 +72,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let http = args.role.process.listen("--http-port", args.http_port).await?;
     let name = args.role.name(&listener);
     let server = Server::start("bookie", &name, args.role.dialer(), http, Router::new())?;
-    let config = args.tuning.apply(Config::new(args.data_dir, name, args.role.location(), server.http_url.clone()));
+    let config = Config::new(args.data_dir, name, args.role.location(), server.http_url.clone());
+    let config = args.tuning.apply(Config { group: args.group, ..config });
     let (meta, node) = (args.metastore.connect(&server.node.dialer)?, server.node.clone());
     server.run(async move { Ok(geminga_bookie::run(config, meta, node, listener).await?) }).await
 }

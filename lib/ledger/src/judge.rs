@@ -9,6 +9,7 @@ use rand::rngs::SmallRng;
 
 use crate::placement::{Placer, Rank, shuffle};
 use crate::policy::{AckRule, positions, same_domain, write_set};
+use crate::pool::{Pool, eligible};
 use crate::recovery::is_fenced;
 use crate::{Bookie, Fragment, Ledgers, Member, Policy, Record};
 
@@ -24,7 +25,7 @@ pub struct Finding {
     pub vacant: Vec<usize>,
     pub lost: Vec<usize>,
     pub draining: Vec<usize>,
-    /// It is unsafe, or spans fewer zones or racks than it could if every known bookie were up.
+    /// It is unsafe; or, if every known bookie were up, it could span more zones or racks, or would be in other groups.
     pub misplaced: bool,
     /// Its layout is not the one that the policy would get if every known bookie were up.
     pub reduced: bool,
@@ -50,7 +51,14 @@ pub struct Judge {
     kind: FaultDomain,
     bookies: BTreeMap<BookieId, Bookie>,
     lost: BTreeSet<BookieId>,
-    ideals: Mutex<BTreeMap<Policy, Option<(Rank, Spread)>>>,
+    ideals: Mutex<BTreeMap<Policy, Ideal>>,
+}
+
+/// What a policy would get if every known bookie were up.
+#[derive(Clone, Copy)]
+struct Ideal {
+    pool: Pool,
+    layout: Option<(Rank, Spread)>,
 }
 
 /// The fewest zones, and the fewest racks, that any write set spans.
@@ -83,10 +91,12 @@ impl Judge {
             |test: &dyn Fn(&Member) -> bool| fragment.filled().filter(|(_, it)| test(it)).map(|(at, _)| at).collect();
         let (lost, draining): (Vec<_>, Vec<_>) = (at(&|it| self.is_lost(it)), at(&|it| self.is_draining(it)));
         let vacant: Vec<_> = (0..fragment.members.len()).filter(|&at| fragment.members[at].is_none()).collect();
-        let (alive, ideal) = (only(fragment, |member| !self.is_lost(member)), self.ideal(policy));
+        let (alive, Ideal { pool, layout: ideal }) =
+            (only(fragment, |member| !self.is_lost(member)), self.ideal(policy));
         let rank = Rank::of(fragment.quorum, &alive.members);
         let crowded = |best: Rank| best.ensemble == rank.ensemble && best.filled_ppm == rank.filled_ppm && rank < best;
         let misplaced = !self.is_sound(policy, fragment)
+            || alive.filled().any(|(_, member)| !pool.has(&self.bookies[&member.id]))
             || ideal.is_some_and(|(best, widest)| spread(&alive) < widest || crowded(best));
         let reduced = ideal.is_some_and(|(best, _)| rank.ensemble < best.ensemble);
         if !misplaced && !reduced && vacant.is_empty() && lost.is_empty() && draining.is_empty() {
@@ -108,12 +118,16 @@ impl Judge {
     /// The best layout with the fewest moves, if it beats what the members that stay make up now.
     fn target(&self, id: LedgerId, record: &Record, fragment: &Fragment) -> Option<Fragment> {
         let policy = record.policy;
-        let staying = only(fragment, |member| !self.is_lost(member) && !self.is_draining(member));
+        let standing = only(fragment, |member| !self.is_lost(member) && !self.is_draining(member));
         let is_in = |fragment: &Fragment, id| fragment.filled().any(|(_, member)| member.id == id);
         let may_join = |bookie: &Bookie| bookie.is_writable() && !self.lost.contains(&bookie.id);
         let mut bookies: Vec<&Bookie> =
-            self.bookies.values().filter(|it| may_join(it) || is_in(&staying, it.id)).collect();
+            self.bookies.values().filter(|it| may_join(it) || is_in(&standing, it.id)).collect();
         shuffle(&mut bookies, &mut SmallRng::seed_from_u64(id.0));
+        // A member outside the pool leaves as one that is draining does.
+        let pool = Pool::among(policy, self.kind, bookies.iter().copied());
+        let staying = only(&standing, |member| pool.has(&self.bookies[&member.id]));
+        let mut bookies = pool.narrow(bookies, |_| false);
         // A copy that was begun is resumed, and members have some of the entries whatever position they get.
         let begun = |id| record.intent.as_ref().is_some_and(|intent| is_in(&intent.target, id));
         bookies.sort_by_key(|bookie| (!is_in(&staying, bookie.id), !begun(bookie.id)));
@@ -159,17 +173,19 @@ impl Judge {
         }
     }
 
-    fn ideal(&self, policy: Policy) -> Option<(Rank, Spread)> {
+    fn ideal(&self, policy: Policy) -> Ideal {
         *self.ideals.lock().entry(policy).or_insert_with(|| {
+            let pool = Pool::among(policy, self.kind, self.bookies.values().filter(|bookie| !bookie.draining));
+            let mut bookies = pool.narrow(self.bookies.values(), |_| false);
             // A lost bookie speaks for its rack only while no other stands in its zone, as in an outage.
             let stands = |bookie: &&Bookie| !bookie.draining && !self.lost.contains(&bookie.id);
             let zones: BTreeSet<&str> =
-                self.bookies.values().filter(stands).map(|it| it.location.zone.as_str()).collect();
+                bookies.iter().copied().filter(stands).map(|it| it.location.zone.as_str()).collect();
             let counts =
                 |bookie: &&Bookie| stands(bookie) || !(bookie.draining || zones.contains(&*bookie.location.zone));
-            let bookies: Vec<&Bookie> = self.bookies.values().filter(counts).collect();
-            let best = Placer::new(policy, self.kind, &bookies).best(&[])?.starting_at(0, 0);
-            Some((Rank::of(best.quorum, &best.members), spread(&best)))
+            bookies.retain(counts);
+            let best = Placer::new(policy, self.kind, &bookies).best(&[]).map(|layout| layout.starting_at(0, 0));
+            Ideal { pool, layout: best.map(|best| (Rank::of(best.quorum, &best.members), spread(&best))) }
         })
     }
 
@@ -196,10 +212,10 @@ impl Judge {
         !self.is_lost(member) && self.bookies[&member.id].draining
     }
 
-    /// Whether a ledger could be made on the bookies that are `usable`.
+    /// Whether a ledger could be made on those bookies of its groups that are `usable`.
     pub fn can_place(&self, policy: Policy, usable: impl Fn(&Bookie) -> bool) -> bool {
         let bookies: Vec<&Bookie> = self.bookies.values().filter(|bookie| usable(bookie)).collect();
-        Placer::new(policy, self.kind, &bookies).best(&[]).is_some()
+        Placer::new(policy, self.kind, &eligible(policy, self.kind, &bookies)).best(&[]).is_some()
     }
 
     /// What is left of a ledger if `gone` are lost too. Where members may have holes, only ack quorums are relied on.

@@ -16,6 +16,7 @@ use crate::catalog::{Catalog, Versioned};
 use crate::directory::{Directory, Follower, View};
 use crate::link::Tcp;
 use crate::metrics::Metrics;
+use crate::pool::eligible;
 use crate::{Bookie, Error, LEDGER_PREFIX, Options, Policy, Record, State, Transport, Writer, placement};
 
 /// How many idle writers may be changing their ensembles at once, so that busy ones do not queue behind them all.
@@ -86,7 +87,8 @@ impl Ledgers {
     pub async fn create(&self, policy: Policy, owner: &str, guard: &Txn, with: Txn) -> Result<Writer, Error> {
         check_guard(guard)?;
         let view = self.view();
-        let placed = view.place(policy, &self.shuffled(view.writable()), |placer| placer.best(&[]));
+        let bookies = eligible(policy, view.kind, &self.shuffled(view.writable()));
+        let placed = view.place(policy, &bookies, |placer| placer.best(&[]));
         let fragment = placed.ok_or_else(|| view.shortage(policy))?.0.starting_at(0, 0);
         let vacancies = fragment.vacant().count_ones();
         let record = Record {

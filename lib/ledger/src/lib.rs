@@ -15,6 +15,7 @@ mod metrics;
 mod options;
 mod placement;
 mod policy;
+mod pool;
 mod reader;
 mod record;
 mod recovery;

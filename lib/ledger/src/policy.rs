@@ -1,6 +1,6 @@
 //! What a ledger's owner asks for, and what that demands of write sets and acks.
 
-use geminga_model::{EntryId, FaultDomain, Location, Quorum};
+use geminga_model::{EntryId, FaultDomain, Groups, Location, Quorum};
 use geminga_sabotage::{Rule, broken};
 
 use crate::Fragment;
@@ -13,6 +13,11 @@ pub struct Policy {
 }
 
 impl Policy {
+    /// The groups of bookies that its ledgers are kept on.
+    pub fn groups(&self) -> Groups {
+        self.quorum.groups()
+    }
+
     /// Why this policy cannot survive the loss of a fault domain.
     pub fn warning(&self) -> Option<String> {
         let quorum = self.quorum;

@@ -1,10 +1,12 @@
 //! Ids, names and locations. A stored record lives with the crate that owns it.
 
+mod groups;
 mod ids;
 mod location;
 mod names;
 mod quorum;
 
+pub use groups::{DEFAULT_GROUP, Groups};
 pub use ids::{BookieId, ClusterId, ClusterNumber, EntryId, Epoch, LedgerId, SegmentId};
 pub use location::{FaultDomain, Location};
 pub use names::{Domain, NamespaceName, TopicName, check_label, check_subscription};

@@ -1,25 +1,26 @@
-//! A ledger's layout: ensemble, write quorum and ack quorum.
+//! A ledger's layout: ensemble, write quorum and ack quorum, and the bookies that they are drawn from.
 
 use std::fmt;
 use std::str::FromStr;
 
-use crate::{EntryId, Invalid};
+use crate::{EntryId, Groups, Invalid};
 
-/// E-Qw-Qa, with E ≥ Qw ≥ Qa ≥ 1.
+/// E-Qw-Qa, with E ≥ Qw ≥ Qa ≥ 1. Its bookies are of the default group, unless it is [`Quorum::within`] others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Quorum {
     ensemble: u8,
     write: u8,
     ack: u8,
+    groups: Groups,
 }
 
 impl Quorum {
     /// The largest ensemble. A set of positions fits in a `u32`.
     pub const MAX_ENSEMBLE: usize = 32;
     /// 3-3-2.
-    pub const DEFAULT: Self = Self { ensemble: 3, write: 3, ack: 2 };
+    pub const DEFAULT: Self = Self { ensemble: 3, write: 3, ack: 2, groups: Groups::DEFAULT };
     /// 1-1-1.
-    pub const SINGLE: Self = Self { ensemble: 1, write: 1, ack: 1 };
+    pub const SINGLE: Self = Self { ensemble: 1, write: 1, ack: 1, groups: Groups::DEFAULT };
 
     pub fn new(ensemble: usize, write: usize, ack: usize) -> Result<Self, Invalid> {
         if ensemble > Self::MAX_ENSEMBLE || write > ensemble || ack > write || ack == 0 {
@@ -28,7 +29,16 @@ impl Quorum {
                 Self::MAX_ENSEMBLE
             )));
         }
-        Ok(Self { ensemble: ensemble as u8, write: write as u8, ack: ack as u8 })
+        Ok(Self { ensemble: ensemble as u8, write: write as u8, ack: ack as u8, groups: Groups::DEFAULT })
+    }
+
+    /// The same numbers, of bookies in these groups.
+    pub fn within(self, groups: Groups) -> Self {
+        Self { groups, ..self }
+    }
+
+    pub fn groups(self) -> Groups {
+        self.groups
     }
 
     pub fn ensemble(self) -> usize {
@@ -63,7 +73,8 @@ impl FromStr for Quorum {
 
 impl fmt::Display for Quorum {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}-{}-{}", self.ensemble, self.write, self.ack)
+        write!(f, "{}-{}-{}", self.ensemble, self.write, self.ack)?;
+        if self.groups == Groups::DEFAULT { Ok(()) } else { write!(f, " in {}", self.groups) }
     }
 }
 

@@ -7,14 +7,14 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use geminga_meta::{KeyValue, Meta, Mirror};
-use geminga_model::{BookieId, FaultDomain, LedgerId, Location};
+use geminga_model::{BookieId, DEFAULT_GROUP, FaultDomain, LedgerId, Location};
 use geminga_rpc::bookie::{REGISTRATION_PREFIX, Registration};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 pub use view::Bookie;
-pub(crate) use view::{Merit, View};
+pub(crate) use view::View;
 
 use crate::link::{Link, Supervisor, Target};
 use crate::metrics::Metrics;
@@ -142,7 +142,8 @@ impl Follower {
             bookies.into_values().map(|(bookie, address)| (self.link(&bookie, address), bookie)).collect();
         let now: Vec<_> = now.into_iter().map(|(link, bookie)| (bookie, link)).collect();
         let mut known = self.directory.known.lock();
-        let essence = |(it, _): &(Bookie, Arc<Link>)| (it.id, it.location.clone(), it.read_only, it.draining);
+        let essence =
+            |(it, _): &(Bookie, Arc<Link>)| (it.id, it.location.clone(), it.group.clone(), it.read_only, it.draining);
         let matters = !known.iter().map(essence).eq(now.iter().map(essence));
         *known = now;
         self.directory.replace_view(&known, matters);
@@ -171,6 +172,7 @@ fn decode(stored: &KeyValue) -> Result<(Bookie, String), geminga_meta::Error> {
         id: BookieId::from_slice(&registration.id).map_err(|cause| stored.corrupt(cause))?,
         name: registration.name,
         location: Location::new(&registration.zone, &registration.rack).map_err(|cause| stored.corrupt(cause))?,
+        group: if registration.group.is_empty() { DEFAULT_GROUP.into() } else { registration.group },
         registered: false,
         reachable: false,
         read_only: registration.read_only,

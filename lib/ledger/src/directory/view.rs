@@ -3,14 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use geminga_model::{BookieId, FaultDomain, LedgerId, Location};
+use geminga_model::{BookieId, FaultDomain, Groups, LedgerId, Location};
 use geminga_rpc::bookie::Reply;
 use geminga_rpc::bookie::request::Operation;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use crate::link::{Link, Sink};
-use crate::placement::{Placer, Rank};
+use crate::placement::{Layout, Placer, Rank};
+use crate::pool::eligible;
 use crate::{Error, Member, Policy};
 
 /// A bookie that is, or once was, registered.
@@ -19,6 +20,8 @@ pub struct Bookie {
     pub id: BookieId,
     pub name: String,
     pub location: Location,
+    /// It takes only ledgers whose policy names this.
+    pub group: String,
     /// It holds a lease.
     pub registered: bool,
     /// It answers this process.
@@ -44,8 +47,9 @@ impl Bookie {
 /// How good a writer's layout is; greater is better.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Merit {
-    pub without_stragglers: bool,
-    pub rank: Rank,
+    on_primaries: bool,
+    without_stragglers: bool,
+    rank: Rank,
 }
 
 #[derive(Default)]
@@ -110,18 +114,30 @@ impl View {
     /// What a new ledger would get, if it can be made.
     pub fn best_merit(&self, policy: Policy) -> Option<Merit> {
         *self.merits.lock().entry(policy).or_insert_with(|| {
-            let (layout, without_stragglers) = self.place(policy, &self.writable(), |placer| placer.best(&[]))?;
-            Some(Merit { without_stragglers, rank: Rank::of(layout.quorum, &layout.members) })
+            let bookies = eligible(policy, self.kind, &self.writable());
+            let (layout, without_stragglers) = self.place(policy, &bookies, |placer| placer.best(&[]))?;
+            Some(self.merit(policy, &layout, without_stragglers))
         })
+    }
+
+    pub fn merit(&self, policy: Policy, layout: &Layout, without_stragglers: bool) -> Merit {
+        let is_primary = |it: &Member| self.get(it.id).is_some_and(|(it, _)| policy.groups().is_primary(&it.group));
+        let on_primaries = layout.members.iter().flatten().all(is_primary);
+        Merit { on_primaries, without_stragglers, rank: Rank::of(layout.quorum, &layout.members) }
     }
 
     /// Why there is no layout for a policy.
     pub fn shortage(&self, policy: Policy) -> Error {
-        let writable = self.writable();
+        let (admitted, others): (Vec<_>, Vec<_>) =
+            self.bookies.iter().partition(|it| policy.groups().admits(&it.group));
+        let writable: Vec<_> = admitted.iter().filter(|bookie| bookie.is_writable()).collect();
+        // Other quorums name their groups by themselves.
+        let is_unnamed = policy.groups() == Groups::DEFAULT && !others.is_empty();
+        let group = if is_unnamed { format!(" in {}", Groups::DEFAULT) } else { String::new() };
         let domains: BTreeSet<String> = writable.iter().map(|bookie| bookie.location.domain(self.kind)).collect();
-        let count = |test: fn(&Bookie) -> bool| self.bookies.iter().filter(|bookie| test(bookie)).count();
+        let count = |test: fn(&Bookie) -> bool| admitted.iter().filter(|bookie| test(bookie)).count();
         Error::NotEnoughBookies(format!(
-            "{} needs {} writable bookies in {} {kind}s, and there are {} in {} ({} unreachable, {} read-only, {} \
+            "{}{group} needs {} writable bookies in {} {kind}s, and there are {} in {} ({} unreachable, {} read-only, {} \
              draining); start bookies or free disk space, or lower the quorum or the minimum of fault domains",
             policy.quorum,
             policy.quorum.ack().max(policy.write_set_domains()),

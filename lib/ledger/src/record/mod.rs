@@ -60,6 +60,7 @@ pub struct Fragment {
     pub first: EntryId,
     /// The size of the entries before `first`.
     pub bytes_before: u64,
+    /// The numbers alone: groups are the policy's.
     pub quorum: Quorum,
     /// One for each position of the ensemble; none where it is vacant.
     pub members: Vec<Option<Member>>,

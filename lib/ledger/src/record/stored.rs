@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use bytes::Bytes;
 use geminga_meta::KeyValue;
-use geminga_model::{BookieId, Invalid, Location, Quorum};
+use geminga_model::{BookieId, Groups, Invalid, Location, Quorum};
 use prost::Message;
 
 use super::{Closed, Fragment, Intent, Member, Record, State};
@@ -44,6 +44,11 @@ struct StoredRecord {
     intent: Option<StoredFragment>,
     #[prost(uint64, tag = "13")]
     intent_serial: u64,
+    /// Both are empty for the default group alone.
+    #[prost(string, tag = "14")]
+    primary_groups: String,
+    #[prost(string, tag = "15")]
+    secondary_groups: String,
 }
 
 #[derive(Message)]
@@ -78,6 +83,7 @@ impl Record {
 
     pub fn encode(&self) -> Vec<u8> {
         let (quorum, end) = (self.policy.quorum, self.closed().unwrap_or_default());
+        let groups = Some(quorum.groups()).filter(|&groups| groups != Groups::DEFAULT);
         StoredRecord {
             format: FORMAT,
             owner: self.owner.clone(),
@@ -96,6 +102,8 @@ impl Record {
             incomplete: self.incomplete,
             intent: self.intent.as_ref().map(|intent| intent.target.to_stored()),
             intent_serial: self.intent.as_ref().map_or(0, |intent| intent.serial),
+            primary_groups: groups.map_or("", Groups::primary).into(),
+            secondary_groups: groups.map_or("", Groups::secondary).into(),
         }
         .encode_to_vec()
     }
@@ -122,6 +130,7 @@ impl Record {
             return Err(Invalid("its fragments do not run in order from entry 0 to its end".into()));
         }
         let quorum = Quorum::new(stored.ensemble as usize, stored.write as usize, stored.ack as usize)?;
+        let quorum = quorum.within(Groups::new(&stored.primary_groups, &stored.secondary_groups)?);
         let target = stored.intent.map(Fragment::from_stored).transpose()?;
         Ok(Self {
             owner: stored.owner,

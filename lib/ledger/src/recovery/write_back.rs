@@ -15,6 +15,7 @@ use crate::envelope::Verified;
 use crate::link::{BATCH_BYTES, weight};
 use crate::placement::Placer;
 use crate::policy::{AckRule, Positions, positions, write_set};
+use crate::pool::Pool;
 use crate::{Bookie, Error, Fragment, Ledgers, Policy};
 
 impl Ledgers {
@@ -68,6 +69,7 @@ impl Ledgers {
         let is_member = |bookie: &Bookie| home.filled().any(|(_, member)| member.id == bookie.id);
         let mut bookies = self.shuffled(view.bookies.iter().collect());
         bookies.retain(|bookie| answers(bookie.id) && (is_member(bookie) || !bookie.draining));
+        let mut bookies = Pool::among(policy, view.kind, bookies.iter().copied()).narrow(bookies, is_member);
         bookies.sort_by_key(|bookie| (!is_member(bookie), bookie.read_only, bookie.slow));
         if let Some(layout) = Placer::new(policy, view.kind, &bookies).best(&home.members) {
             let target = layout.starting_at(home.first, home.bytes_before);

@@ -38,6 +38,7 @@ struct FakeBookie {
     id: BookieId,
     name: String,
     zone: String,
+    group: Mutex<String>,
     condition: watch::Sender<Condition>,
     store: Mutex<bookie::Store>,
 }
@@ -66,6 +67,7 @@ impl FakeCluster {
                 id: BookieId::from_u128(u128::from(zone) << 8 | u128::from(number)),
                 name: format!("{}{number}", zone as char),
                 zone: (zone as char).into(),
+                group: Mutex::default(),
                 condition: watch::Sender::new(Condition::Well),
                 store: Mutex::default(),
             })
@@ -121,6 +123,13 @@ impl FakeCluster {
     pub async fn set_read_only(&self, who: &str, read_only: bool) {
         for bookie in self.named(who) {
             bookie.store.lock().read_only = read_only;
+            self.register(bookie).await;
+        }
+    }
+
+    pub async fn set_group(&self, who: &str, group: &str) {
+        for bookie in self.named(who) {
+            *bookie.group.lock() = group.into();
             self.register(bookie).await;
         }
     }
@@ -211,6 +220,7 @@ impl FakeCluster {
             read_only: bookie.store.lock().read_only,
             available_bytes: 1 << 40,
             damaged_files: 0,
+            group: bookie.group.lock().clone(),
         };
         let put = |prefix| Txn::new().put(format!("{prefix}{}", bookie.id), registration.encode_to_vec());
         self.commit(put(REGISTRATION_PREFIX).and(put(BOOKIE_PREFIX))).await;

@@ -1,5 +1,6 @@
 //! Failure stories over the in-memory cluster, and the words that they share.
 
+mod groups;
 mod placement;
 mod reader;
 mod record;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use geminga_model::{BookieId, FaultDomain, Location, Quorum};
+use geminga_model::{BookieId, DEFAULT_GROUP, FaultDomain, Location, Quorum};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use rand::SeedableRng;
@@ -17,6 +17,7 @@ pub(super) fn bookies(places: &str) -> Vec<Bookie> {
         id: BookieId::from_u128(index as u128),
         name: place.into(),
         location: Location::new(&place[..1], &place[1..]).unwrap(),
+        group: DEFAULT_GROUP.into(),
         registered: true,
         reachable: true,
         read_only: false,

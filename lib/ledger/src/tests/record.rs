@@ -2,7 +2,7 @@
 
 use bytes::BytesMut;
 use geminga_meta::KeyValue;
-use geminga_model::{BookieId, Location, Quorum};
+use geminga_model::{BookieId, Groups, Location, Quorum};
 use geminga_rpc::bookie::Entry;
 
 use super::*;
@@ -39,6 +39,16 @@ fn a_record_of_the_first_format_still_opens() {
     let bytes = (0..FORMAT_1.len() / 2).map(|at| u8::from_str_radix(&FORMAT_1[2 * at..][..2], 16).unwrap());
     assert_eq!(decode(sample().encode()), Ok(sample()));
     assert_eq!(decode(bytes.collect()), Ok(sample()));
+}
+
+#[test]
+fn a_record_keeps_its_groups_and_one_without_any_has_the_default() {
+    let mut record = sample();
+    assert_eq!(decode(record.encode()).unwrap().policy.groups(), Groups::DEFAULT);
+    for (primary, secondary) in [("gold,silver", ""), ("", "spare"), ("gold", "default")] {
+        record.policy.quorum = record.policy.quorum.within(Groups::new(primary, secondary).unwrap());
+        assert_eq!(decode(record.encode()).as_ref(), Ok(&record));
+    }
 }
 
 #[test]

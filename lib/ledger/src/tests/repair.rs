@@ -8,11 +8,11 @@ use tokio::time::sleep;
 use super::*;
 use crate::{Error, Finding, Judge, Pace, Survival, Unpaced};
 
-fn judge(cluster: &FakeCluster, ledgers: &Ledgers, lost: &[&str]) -> Judge {
+pub(super) fn judge(cluster: &FakeCluster, ledgers: &Ledgers, lost: &[&str]) -> Judge {
     ledgers.judge(lost.iter().map(|name| cluster.id(name)).collect::<BTreeSet<_>>())
 }
 
-async fn findings(ledgers: &Ledgers, judge: &Judge, id: LedgerId) -> Vec<Finding> {
+pub(super) async fn findings(ledgers: &Ledgers, judge: &Judge, id: LedgerId) -> Vec<Finding> {
     judge.findings(id, &ledgers.record(id).await.unwrap())
 }
 

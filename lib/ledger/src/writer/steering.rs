@@ -7,10 +7,11 @@ use parking_lot::Mutex;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::{Seat, Writer};
-use crate::directory::{Merit, View};
-use crate::placement::{Layout, Rank};
+use crate::directory::View;
+use crate::placement::Layout;
 use crate::policy::{AckRule, positions};
-use crate::{Error, Fragment, State};
+use crate::pool::Pool;
+use crate::{Bookie, Error, Fragment, State};
 
 /// A writer with this many fragments asks for a new ledger.
 const MAX_FRAGMENTS: usize = 64;
@@ -40,7 +41,7 @@ impl Writer {
             return false;
         };
         self.halted = false;
-        let merit = Merit { without_stragglers, rank: Rank::of(layout.quorum, &layout.members) };
+        let merit = view.merit(record.policy, &layout, without_stragglers);
         self.wants_roll |= best > Some(merit) || record.fragments.len() >= MAX_FRAGMENTS;
         if layout.members == current.members {
             return false;
@@ -61,6 +62,7 @@ impl Writer {
                 && let Some((bookie, link)) = view.get(seat.id)
                 && self.pipeline.is_stopped(position)
                 && bookie.is_writable()
+                && self.stored.record.policy.groups().admits(&bookie.group)
                 && !self.refused_by.contains(&seat.id)
             {
                 (seat.link, seat.since) = (link.clone(), view.version);
@@ -71,14 +73,18 @@ impl Writer {
 
     /// The best layout that keeps the members that work: replacing one would stall writes if the metastore were away.
     fn plan(&self, view: &View, current: &Fragment) -> Option<(Layout, bool)> {
-        let usable = |id| !self.refused_by.contains(&id);
-        let works = |id| usable(id) && view.get(id).is_some_and(|(bookie, _)| bookie.is_writable() && !bookie.slow);
+        let policy = self.stored.record.policy;
+        let usable =
+            |it: &Bookie| it.is_writable() && policy.groups().admits(&it.group) && !self.refused_by.contains(&it.id);
+        let works = |id| view.get(id).is_some_and(|(bookie, _)| usable(bookie) && !bookie.slow);
         if (0..current.members.len()).all(|position| current.bookie(position).is_some_and(works)) {
             return Some((Layout { quorum: current.quorum, members: current.members.clone() }, true));
         }
         let mut bookies = self.ledgers.shuffled(view.writable());
-        bookies.retain(|bookie| usable(bookie.id));
-        view.place(self.stored.record.policy, &bookies, |placer| placer.mend(current))
+        bookies.retain(|bookie| usable(bookie));
+        let is_member = |bookie: &Bookie| current.filled().any(|(_, member)| member.id == bookie.id);
+        let bookies = Pool::among(policy, view.kind, bookies.iter().copied()).narrow(bookies, is_member);
+        view.place(policy, &bookies, |placer| placer.mend(current))
     }
 
     fn begin_change(&mut self, view: &View, current: &Fragment, layout: Layout, permit: Option<OwnedSemaphorePermit>) {
