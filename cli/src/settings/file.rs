@@ -2,18 +2,21 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
 use clap::Command;
+use geminga_model::{Invalid, nearest_name, read_text};
 use toml::{Spanned, Value};
 
-use super::{CONFIG_FLAG, Setting, Settings, flags, nearest};
+use super::{CONFIG_FLAG, Setting, Settings, flags, is_typo};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
 pub(super) fn read(path: &Path, command: &Command) -> Result<Settings, String> {
-    let text = read_text(path).map_err(|cause| format!("cannot read the config file {}: {cause}", path.display()))?;
+    let file = File::open(path).map_err(|cause| Invalid(cause.to_string()));
+    let text = file
+        .and_then(|file| read_text(file, MAX_FILE_BYTES))
+        .map_err(|cause| format!("cannot read the config file {}: {cause}", path.display()))?;
     let table: BTreeMap<Spanned<String>, Value> = toml::from_str(&text).map_err(|cause| {
         format!("the config file {} is not valid: {}", path.display(), cause.to_string().trim_end())
     })?;
@@ -27,9 +30,11 @@ pub(super) fn read(path: &Path, command: &Command) -> Result<Settings, String> {
         }
         if flag == CONFIG_FLAG || flags(command).all(|(known, _)| known != flag) {
             let name = command.get_name();
-            let advice = match nearest(&flag.to_ascii_lowercase(), command).filter(|meant| *meant != CONFIG_FLAG) {
-                Some(meant) => format!("did you mean {meant:?}?"),
-                None => format!("`geminga {name} --help` lists them"),
+            let keys = flags(command).map(|(known, _)| known).filter(|&known| known != CONFIG_FLAG);
+            let advice = match nearest_name(&flag, keys) {
+                Some((meant, edits)) if is_typo(meant, edits) => format!("did you mean {meant:?}?"),
+                Some((nearest, _)) => format!("the nearest is {nearest:?}, and `geminga {name} --help` lists them"),
+                None => "it has none".to_owned(),
             };
             return Err(format!("{origin}, is not a setting of `geminga {name}`; {advice}"));
         }
@@ -54,25 +59,4 @@ fn scalar(value: Value) -> Option<String> {
         Value::Boolean(truth) => Some(truth.to_string()),
         _ => None,
     }
-}
-
-/// UTF-8, or the UTF-16 with a byte-order mark that Windows tools write.
-fn read_text(path: &Path) -> Result<String, String> {
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
-        .map_err(|e| e.to_string())?;
-    if bytes.len() as u64 > MAX_FILE_BYTES {
-        return Err(format!("it is larger than {MAX_FILE_BYTES} bytes"));
-    }
-    let utf16 = |body: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, rest) = body.as_chunks::<2>();
-        String::from_utf16(&pairs.iter().copied().map(unit).collect::<Vec<_>>()).ok().filter(|_| rest.is_empty())
-    };
-    let text = match bytes.as_slice() {
-        [0xff, 0xfe, body @ ..] => utf16(body, u16::from_le_bytes),
-        [0xfe, 0xff, body @ ..] => utf16(body, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, body @ ..] | body => String::from_utf8(body.to_vec()).ok(),
-    };
-    text.filter(|text| !text.contains('\0')).ok_or_else(|| "it is not UTF-8 text; save it as UTF-8".to_owned())
 }

@@ -14,6 +14,7 @@ use std::path::PathBuf;
 
 use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Command, Parser};
+use geminga_model::nearest_name;
 
 use crate::output;
 
@@ -130,7 +131,8 @@ fn read_variables(root: &Command, command: &Command, environment: &Environment) 
             settings.insert(flag, Setting { values: vec![value.to_owned()], origin });
         } else if !of_any_role.contains(flag.as_str()) {
             let unknown = format!("the variable {name} is not a setting of `geminga {}`", command.get_name());
-            if let Some(meant) = nearest(&flag, command) {
+            if let Some((meant, _)) = nearest_name(&flag, own.iter().copied()).filter(|&(it, edits)| is_typo(it, edits))
+            {
                 let meant = meant.to_ascii_uppercase().replace('-', "_");
                 return Err(format!("{unknown}; did you mean {VARIABLE_PREFIX}{meant}?"));
             }
@@ -160,20 +162,7 @@ fn innermost<'a>(command: &'a Command, matches: &'a ArgMatches) -> (&'a Command,
     }
 }
 
-/// The flag that `wrong` is probably a misspelling of.
-fn nearest<'a>(wrong: &str, command: &'a Command) -> Option<&'a str> {
-    let candidates = flags(command).map(|(flag, _)| (edit_distance(wrong, flag), flag));
-    candidates.filter(|(edits, flag)| *edits <= MAX_TYPO_EDITS.min(flag.len() / 3)).min().map(|(_, flag)| flag)
-}
-
-fn edit_distance(a: &str, b: &str) -> usize {
-    let mut row: Vec<usize> = (0..=b.len()).collect();
-    for (i, x) in a.bytes().enumerate() {
-        let mut diagonal = std::mem::replace(&mut row[0], i + 1);
-        for (j, y) in b.bytes().enumerate() {
-            let best = (diagonal + usize::from(x != y)).min(row[j] + 1).min(row[j + 1] + 1);
-            diagonal = std::mem::replace(&mut row[j + 1], best);
-        }
-    }
-    row[b.len()]
+/// Whether a name that is so many edits from a flag is probably a misspelling of it.
+fn is_typo(flag: &str, edits: usize) -> bool {
+    edits <= MAX_TYPO_EDITS.min(flag.len() / 3)
 }

@@ -60,6 +60,9 @@ fn a_flag_beats_a_variable_which_beats_the_file() {
 fn a_mistake_in_the_file_is_named_with_its_line() {
     for (file, expected) in [
         ("\nhttp-prot = 1", "\"http-prot\" in node.toml, line 2, is not a setting of `geminga serve`; did you mean"),
+        ("zoen = 'a'", "did you mean \"zone\"?"),
+        ("Max_Size = 1", "did you mean \"max-size\"?"),
+        ("metastore-addresses = 'a:1'", "is not a setting of `geminga serve`; the nearest is \"metastore\""),
         ("config = 'x'", "\"config\" in node.toml, line 1, is not a setting"),
         ("http-port = 70000", "invalid value \"70000\" for the key \"http-port\" in node.toml, line 1: "),
         ("metastore = ['a:1', 'b']", "invalid value \"b\" for the key \"metastore\" in node.toml, line 1: write HOST"),
@@ -95,10 +98,11 @@ fn a_setting_that_is_given_nowhere_is_asked_for() {
 
 #[test]
 fn a_file_saved_on_windows_reads_the_same() {
-    let text = "\u{feff}# zone\r\nzone = \"a\"\r\n";
+    let text = "\u{feff}# zone\r\nzone = '''\r\na\r\nb'''\r\n";
     let utf16: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
     for file in [text.as_bytes(), &utf16] {
-        assert_eq!(serve("", &[], file).unwrap().zone, "a");
+        assert_eq!(serve("", &[], file).unwrap().zone, "a\nb");
     }
+    assert_eq!(serve("", &[], "\u{feff}\r\nzoen = 1\r\n").unwrap_err(), serve("", &[], "\nzoen = 1\n").unwrap_err());
     assert!(serve("", &[], b"zone = 'caf\xe9'").unwrap_err().contains("save it as UTF-8"));
 }

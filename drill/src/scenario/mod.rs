@@ -6,10 +6,11 @@ mod target;
 mod tests;
 
 use std::collections::BTreeMap;
-use std::io::Read;
+use std::fmt::Display;
+use std::fs::File;
 use std::time::Duration;
 
-use geminga_model::Quorum;
+use geminga_model::{Quorum, nearest_name, read_text};
 use serde::{Deserialize, Deserializer};
 pub(crate) use step::{Direction, Size, Span, Stage, Step};
 pub(crate) use target::{Pick, Target};
@@ -133,20 +134,15 @@ impl Scenario {
             let remedy = format!("use one of {}, or a file whose name ends in .toml", names.join(", "));
             return Err(Error::Invalid(format!("there is no scenario {name_or_path:?}: {remedy}")));
         }
-        let mut source = String::new();
-        let read =
-            std::fs::File::open(name_or_path).and_then(|file| file.take(MAX_FILE_BYTES).read_to_string(&mut source));
-        match read {
-            Ok(bytes) if (bytes as u64) < MAX_FILE_BYTES => Self::parse(name_or_path, &source),
-            Ok(_) => Err(Error::Invalid(format!("{name_or_path} is too large: a scenario must be under 1 MiB"))),
-            Err(cause) => Err(Error::Invalid(format!("cannot read {name_or_path}: {cause}"))),
-        }
+        let unreadable = |cause: &dyn Display| Error::Invalid(format!("cannot read {name_or_path}: {cause}"));
+        let file = File::open(name_or_path).map_err(|cause| unreadable(&cause))?;
+        Self::parse(name_or_path, &read_text(file, MAX_FILE_BYTES).map_err(|cause| unreadable(&cause))?)
     }
 
     pub(crate) fn parse(name: &str, source: &str) -> Result<Self, Error> {
         let invalid =
             |problem: String| Error::Invalid(format!("{name} is not a valid scenario: {}", problem.trim_end()));
-        let parsed: Self = toml::from_str(source).map_err(|cause| invalid(cause.to_string()))?;
+        let parsed: Self = toml::from_str(source).map_err(|cause| invalid(with_nearest(&cause)))?;
         parsed.load.check().map_err(|problem| invalid(problem.to_string()))?;
         step::check(&parsed.steps).map_err(invalid)?;
         if parsed.cluster.clusters < Some(2) && parsed.possible_steps().any(Step::is_about_migration) {
@@ -189,6 +185,16 @@ impl LoadShape {
     pub fn producers(&self) -> usize {
         self.topics.saturating_mul(self.producers_per_topic)
     }
+}
+
+/// The error, and if it is about an unknown key or word, the nearest of those that serde offers for it.
+fn with_nearest(cause: &toml::de::Error) -> String {
+    let nearest = cause.message().split_once("unknown ").and_then(|(_, unknown)| {
+        let (wrong, offered) = unknown.split_once('`')?.1.rsplit_once("`, expected ")?;
+        nearest_name(wrong, offered.split('`').skip(1).step_by(2))
+    });
+    let shown = cause.to_string();
+    nearest.map_or(shown.clone(), |(name, _)| format!("{}; the nearest is `{name}`", shown.trim_end()))
 }
 
 /// The parser alone would blame the whole list for a mistake in one step.

@@ -37,6 +37,18 @@ fn the_manuals_examples_are_valid() {
     }
 }
 
+#[test]
+fn a_file_saved_on_windows_reads_the_same() {
+    let text = "\u{feff}description = 'd'\r\n[[steps]]\r\ndo = 'run'\r\ncommand = '''\r\none\r\ntwo'''\r\n";
+    let (utf16, file) = (text.encode_utf16().flat_map(u16::to_le_bytes), tempfile::NamedTempFile::with_suffix(".toml"));
+    let path = file.unwrap().into_temp_path();
+    for bytes in [text.into(), Vec::from_iter(utf16)] {
+        std::fs::write(&path, bytes).unwrap();
+        let steps = Scenario::find(path.to_str().unwrap()).unwrap().steps;
+        assert!(matches!(&steps[..], [Step::Run { command, .. }] if command == "one\ntwo"), "{steps:?}");
+    }
+}
+
 #[tokio::test]
 async fn a_bad_file_is_refused_with_its_cause_before_anything_starts() {
     let heal = "{ do = 'heal' }";
@@ -62,6 +74,10 @@ async fn a_bad_file_is_refused_with_its_cause_before_anything_starts() {
         (heal, "cluster.zones = 99", "cannot have 99 zones"),
         (heal, "cluster.flags.bookie.data-dir = 'elsewhere'", "cannot set the flag \"data-dir\""),
         (heal, "max_paws = '1s'", "unknown field `max_paws`"),
+        (heal, "max_paws = '1s'", "the nearest is `max_pause`"),
+        (heal, "load.topcis = 1", "the nearest is `topics`"),
+        ("{ do = 'KILL', nodes = 'all' }", "", "the nearest is `kill`"),
+        ("{ do = 'wait', for = '1s', upto = '2s' }", "", "the nearest is `up_to`"),
     ] {
         let problem = problem_with(steps, rest).await;
         assert!(problem.contains(cause), "{steps} {rest}: {problem}");
