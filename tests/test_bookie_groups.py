@@ -62,7 +62,8 @@ def test_an_isolated_namespace_touches_only_its_own_brokers_and_bookies(new_clus
     until("it is on its brokers", lambda: owners(cluster, isolated) <= {"c1-broker-b1", "c1-broker-c1"})
     until("the other is off them", lambda: owners(cluster, other) == {"c1-broker-a1"})
     topic, neighbour = f"persistent://{isolated}/t0", f"persistent://{other}/t0"
-    consumer, _ = cluster.consumer(topic), cluster.consumer(neighbour)
+    cluster.consumer(topic).close()
+    cluster.consumer(neighbour).close()
     producer, neighbours_producer = cluster.producer(topic), cluster.producer(neighbour)
     own, foreign = send_marks(producer, 10), send_marks(neighbours_producer, 10)
     until("every zone has a copy", lambda: spreads(gold, own) == spreads(shared, foreign) == {"abc"})
@@ -80,7 +81,7 @@ def test_an_isolated_namespace_touches_only_its_own_brokers_and_bookies(new_clus
     cluster.kill([owner])
     cluster.avoid([owner])
     own += send_marks(producer, 10)
-    assert [message.data() for message in take(consumer, len(own))] == own
+    assert [message.data() for message in take(cluster.consumer(topic), len(own))] == own
     cluster.admin("PUT", f"{topic}/compaction")
     until("it is compacted", lambda: cluster.admin("GET", f"{topic}/compaction")["status"] == "SUCCESS")
     assert cluster.admin("GET", f"{topic}/internalStats")["compactedLedger"]["entries"] == len(own)
