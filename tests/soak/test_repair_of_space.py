@@ -20,6 +20,8 @@ pytestmark = pytest.mark.soak
 MESSAGE_BYTES = 8 << 10
 # For fences and tombstones, and what the active file allocates ahead.
 SLACK_BYTES = 512 << 10
+# A read-only bookie compacts at once, so by then it has freed all that it can.
+SETTLE_SECONDS = 3
 
 
 def gauges(cluster, name):
@@ -50,14 +52,16 @@ def test_full_disks_serve_all_but_writes_and_free_themselves(new_cluster):
     lasting, consumed, deleted, topping_up = Feed(cluster), Feed(cluster), Feed(cluster), Feed(cluster, "1-1-1")
 
     # Writes in three zones stop when two are full. A topic with one copy fills the third.
-    deadline = time.monotonic() + 300
-    while any(writable := gauges(cluster, "bookie_SERVER_STATUS")):
+    # A bookie that fills before it has compacted its batches' padding gets room back, so the feeds go on until none does.
+    deadline, had_room_at = time.monotonic() + 300, time.monotonic()
+    while any(writable := gauges(cluster, "bookie_SERVER_STATUS")) or time.monotonic() < had_room_at + SETTLE_SECONDS:
         assert time.monotonic() < deadline, writable
+        if any(writable):
+            had_room_at = time.monotonic()
         for _ in range(10):
             for feed in [lasting, consumed, deleted] if sum(writable) > 1 else [topping_up]:
                 feed.offer()
             time.sleep(0.002)
-    time.sleep(1)
     lasting.offer()
     stored = len(lasting.results)
     assert stored > 100

@@ -36,6 +36,29 @@ fn a_full_disk_serves_recovery_and_frees_itself() {
 }
 
 #[test]
+fn a_full_disk_takes_adds_again_only_for_half_a_file_of_room_and_ends_up_full_for_good() {
+    let mut rig = Rig::on(SimDisk::new(0), Options { max_disk_bytes: Some(SMALL_DISK_BYTES), file_bytes: None });
+    let (mut next, mut reprieves) = (0, 0);
+    loop {
+        // One entry to a batch leaves files mostly padding, which only compaction gives back.
+        next = (next..).find(|&id| rig.status(add(1, [id])) != Status::Ok).unwrap();
+        rig.tidy_after(0);
+        let stats = rig.store.stats();
+        if stats.read_only {
+            break;
+        }
+        assert!(stats.available_bytes >= SMALL_DISK_BYTES / 16 / 2, "{stats:?}");
+        reprieves += 1;
+    }
+    assert!(reprieves > 0);
+    for seconds in [0, 1, 60, 600] {
+        rig.tidy_after(seconds);
+        rig.assert_whole(1, next);
+        assert_eq!(rig.status(add(1, [next])), Status::ReadOnly, "after {seconds} s");
+    }
+}
+
+#[test]
 fn when_something_else_fills_the_filesystem_the_reserve_keeps_fences_and_deletion_working() {
     let mut rig = Rig::new();
     rig.interleave(&[1], 0..40);
