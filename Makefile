@@ -9,7 +9,7 @@ TARGET_DIR := $(abspath $(or $(CARGO_TARGET_DIR),target))
 PYTHON_SOURCE = $(shell find . -name '*.py' -not -path './.*' -not -path './target/*' -not -path '*/tests/*')
 
 .DEFAULT_GOAL := help
-.PHONY: help run build test test-rust test-clients compat simulate soak bench bench-metadata lint rust python
+.PHONY: help run build test test-rust test-clients compat simulate fuzz soak bench bench-metadata lint rust python
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -39,6 +39,10 @@ compat: rust python ## Run the official Java, Go and Python clients against thre
 simulate: rust ## Run 100,000 seeds of the simulator (SEEDS and FIRST_SEED choose others)
 	SEEDS=$(or $(SEEDS),100000) $(CARGO) test --locked --package geminga-simulation --config profile.dev.opt-level=3 seeds -- --nocapture
 
+fuzz: rust ## Fuzz each parser for 45 s (FUZZ_SECONDS and TARGETS choose otherwise)
+	@scripts/setup fuzz
+	scripts/fuzz $(or $(FUZZ_SECONDS),45) $(TARGETS)
+
 soak: build python simulate ## Run the long tests and those with deadlines, on the optimised binary (ARGS goes to pytest)
 	scripts/compat build "$(COMPAT_DIR)"
 	COMPAT_DIR="$(COMPAT_DIR)" GEMINGA_BIN="$(CURDIR)/target/release/geminga" "$(VENV)/bin/pytest" -m soak -rP $(ARGS)
@@ -54,6 +58,7 @@ bench-metadata: build python ## Measure lookups and cursors, on the optimised bi
 lint: rust python ## Check formatting, lints and types
 	@scripts/setup linters
 	$(CARGO) fmt --all --check
+	$(CARGO) fmt --manifest-path fuzz/Cargo.toml --check
 	$(CARGO) clippy --locked --workspace --all-targets -- -D warnings
 	"$(VENV)/bin/ruff" format --check .
 	"$(VENV)/bin/ruff" check .
