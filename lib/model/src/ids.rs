@@ -6,6 +6,7 @@ use std::str::FromStr;
 use uuid::Uuid;
 
 use crate::Invalid;
+use crate::names::quoted;
 
 macro_rules! number {
     ($(#[$doc:meta])* $name:ident) => {
@@ -49,7 +50,7 @@ macro_rules! identity {
             type Err = Invalid;
 
             fn from_str(text: &str) -> Result<Self, Invalid> {
-                text.parse().map(Self).map_err(|_| Invalid(format!("{text:?} is not a {}: expected a UUID", $what)))
+                text.parse().map(Self).map_err(|_| Invalid(format!("{} is not a {}: expected a UUID", quoted(text), $what)))
             }
         }
 

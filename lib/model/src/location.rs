@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use crate::names::quoted;
 use crate::{Invalid, check_label};
 
 /// A zone, and a rack within it. Written `zone/rack`.
@@ -49,7 +50,7 @@ impl FromStr for FaultDomain {
         match text {
             "zone" => Ok(Self::Zone),
             "rack" => Ok(Self::Rack),
-            _ => Err(Invalid(format!("{text:?} is not a fault domain: use zone or rack"))),
+            _ => Err(Invalid(format!("{} is not a fault domain: use zone or rack", quoted(text)))),
         }
     }
 }

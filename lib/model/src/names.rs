@@ -38,7 +38,7 @@ fn check_text(what: &str, name: &str) -> Result<(), Invalid> {
 }
 
 /// A name as an error shows it: escaped, and cut short if it is huge.
-fn quoted(name: &str) -> String {
+pub(crate) fn quoted(name: &str) -> String {
     format!("{:?}", name.chars().take(300).collect::<String>())
 }
 
@@ -144,7 +144,7 @@ impl TopicName {
     pub fn as_partition(&self) -> Option<(Self, u32)> {
         let (parent, digits) = self.local.rsplit_once(PARTITION_INFIX)?;
         let index = digits.parse::<i32>().ok().filter(|index| index.to_string() == digits)?;
-        (!parent.is_empty()).then_some(())?;
+        check_text("topic", parent).ok()?;
         Some((Self { local: parent.into(), ..self.clone() }, index.try_into().ok()?))
     }
 }
@@ -196,13 +196,25 @@ mod tests {
         for text in ["", "a/b", "persistent://t", "ftp://a/b/t", "a/b/", "a b/c/t", "a/b/c/d", "a/b/x\0y", "../b/t"] {
             assert!(text.parse::<TopicName>().is_err(), "{text:?}");
         }
-        assert!("x".repeat(2000).parse::<TopicName>().unwrap_err().0.len() < 500);
+    }
+
+    #[test]
+    fn no_error_repeats_a_huge_value() {
+        fn error_bytes<T: FromStr<Err = Invalid>>() -> usize {
+            "x".repeat(2000).parse::<T>().err().unwrap().0.len()
+        }
+        use crate::{BookieId, FaultDomain, Quorum};
+        let each =
+            [error_bytes::<TopicName>, error_bytes::<Quorum>, error_bytes::<FaultDomain>, error_bytes::<BookieId>];
+        assert!(each.iter().all(|bytes| bytes() < 500));
     }
 
     #[test]
     fn only_a_plain_index_makes_a_partition() {
         assert_eq!(topic("t").partition(12).as_partition(), Some((topic("t"), 12)));
-        for text in ["t", "t-partition-", "t-partition-01", "t-partition--1", "t-partition-+1", "-partition-1"] {
+        for text in
+            ["t", "t-partition-", "t-partition-01", "t-partition--1", "t-partition-+1", "-partition-1", " -partition-1"]
+        {
             assert_eq!(topic(text).as_partition(), None, "{text}");
         }
     }

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use crate::names::quoted;
 use crate::{EntryId, Groups, Invalid};
 
 /// E-Qw-Qa, with E ≥ Qw ≥ Qa ≥ 1. Its bookies are of the default group, unless it is [`Quorum::within`] others.
@@ -66,7 +67,7 @@ impl FromStr for Quorum {
     fn from_str(text: &str) -> Result<Self, Invalid> {
         match text.split('-').map(str::parse).collect::<Result<Vec<usize>, _>>().as_deref() {
             Ok(&[ensemble, write, ack]) => Self::new(ensemble, write, ack),
-            _ => Err(Invalid(format!("{text:?} is not a quorum: write ensemble-write-ack, such as 3-3-2"))),
+            _ => Err(Invalid(format!("{} is not a quorum: write ensemble-write-ack, such as 3-3-2", quoted(text)))),
         }
     }
 }
