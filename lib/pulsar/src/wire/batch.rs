@@ -6,11 +6,15 @@ use bytes::{BufMut, Bytes, BytesMut};
 use prost::Message;
 use ruzstd::decoding::{BlockDecodingStrategy, FrameDecoder};
 
-use super::fields::decode_bounded;
+use super::fields::decode_sharing;
 use super::summary::MAX_BATCH_MESSAGES;
 use super::{FrameError, payload, sized};
 use crate::proto::{CompressionType, MessageMetadata, SingleMessageMetadata};
 
+/// The keys, lengths and values in the metadata of a whole batch, besides what each message brings. A property has eight.
+/// An allowance for each message alone would let a few compressed kilobytes become a gigabyte.
+const MAX_BATCH_STEPS: usize = 1 << 21;
+const STEPS_PER_MESSAGE: usize = 32;
 const UNREADABLE: FrameError = FrameError::Malformed("a message does not decompress to the size that it states");
 
 /// Gathers messages into one uncompressed entry.
@@ -90,10 +94,10 @@ pub fn unpack_batch(
     let count = count.ok_or(FrameError::Malformed("the entry is not a batch of a valid size"))?;
     let body = decompress(metadata, body, max_bytes)?;
     let mut rest = &body[..];
-    let mut messages = Vec::new();
+    let (mut messages, mut steps_left) = (Vec::new(), MAX_BATCH_STEPS + count as usize * STEPS_PER_MESSAGE);
     for _ in 0..count {
         let (single, after) = sized(rest).ok_or(SHORT)?;
-        let single: SingleMessageMetadata = decode_bounded(single)?;
+        let single: SingleMessageMetadata = decode_sharing(single, &mut steps_left)?;
         rest = after;
         let value = usize::try_from(single.payload_size).ok().and_then(|size| rest.split_off(..size)).ok_or(SHORT)?;
         messages.push((single, body.slice_ref(value)));

@@ -32,8 +32,14 @@ pub(super) fn next_field<'a>(input: &mut &'a [u8]) -> Result<(u64, Value<'a>), F
 
 /// Decodes a message. Its `Bytes` fields are copies, so keeping one does not keep a whole read buffer alive.
 pub(super) fn decode_bounded<M: Message + Default>(input: &[u8]) -> Result<M, FrameError> {
-    let mut metered = Metered { input, steps_left: MAX_DECODE_STEPS };
+    decode_sharing(input, &mut { MAX_DECODE_STEPS })
+}
+
+/// The same, for one of several messages that are held together, and so have one allowance of steps.
+pub(super) fn decode_sharing<M: Message + Default>(input: &[u8], steps_left: &mut usize) -> Result<M, FrameError> {
+    let mut metered = Metered { input, steps_left: *steps_left };
     let message = M::decode(&mut metered);
+    *steps_left = metered.steps_left;
     if metered.steps_left == 0 {
         return Err(FrameError::Malformed("a command or its metadata has too many fields"));
     }

@@ -206,3 +206,16 @@ proptest! {
         prop_assert!(unpack_batch(&claimed, garbage.into(), MAX_BYTES).is_err());
     }
 }
+
+#[test]
+fn the_messages_of_a_batch_share_one_allowance_of_fields() {
+    // A message of size 0, with 200,000 empty properties.
+    let single = [&b"\x18\x00"[..], &b"\x0a\x00".repeat(200_000)].concat();
+    let message = [&(single.len() as u32).to_be_bytes()[..], &single].concat();
+    let unpack = |count: usize| {
+        let metadata = MessageMetadata { num_messages_in_batch: Some(count as i32), ..Default::default() };
+        unpack_batch(&metadata, message.repeat(count).into(), 32 << 20).map(|messages| messages.len())
+    };
+    assert_eq!(unpack(2), Ok(2));
+    assert_eq!(unpack(64), Err(FrameError::Malformed("a command or its metadata has too many fields")));
+}
