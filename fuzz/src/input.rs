@@ -29,9 +29,13 @@ impl<'a> Input<'a> {
 
     /// Mostly a small number, and otherwise one at the edge of a type.
     pub fn number(&mut self) -> u64 {
+        const EDGE_BITS: [u8; 8] = [64, 63, 62, 53, 32, 31, 16, 8];
         match self.byte() {
             small @ ..192 => u64::from(small % 16),
-            edge => (u64::MAX >> (edge - 192)).wrapping_add(self.below(3) as u64).wrapping_sub(1),
+            edge => {
+                let largest = u64::MAX >> (64 - EDGE_BITS[usize::from(edge % 8)]);
+                largest.wrapping_add_signed(*self.pick(&[0, -1, 1]))
+            }
         }
     }
 

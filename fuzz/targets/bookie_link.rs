@@ -50,7 +50,8 @@ fn stream(input: &mut Input, cx: &mut Context) -> Vec<u8> {
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let (cx, disk) = (&mut Context::from_waker(Waker::noop()), Arc::new(SimDisk::new(0)));
-    let open = || Store::open(disk.clone(), Arc::new(MemoryIndex::new()), IDENTITY, &Options::default(), LedgerId(0));
+    let options = Options { file_bytes: Some(8 << 10), ..Options::default() };
+    let open = || Store::open(disk.clone(), Arc::new(MemoryIndex::new()), IDENTITY, &options, LedgerId(0));
     let (stream, store) = (stream(&mut Input(data), cx), open().unwrap());
     let (mut socket, mut reader, mut stored) = (&stream[..], FrameReader::new(MAX_FRAME_BYTES), Vec::new());
     while let Poll::Ready(Ok(Some(bytes))) = within(3 * MAX_FRAME_BYTES, || reader.poll_next(cx, &mut socket)) {

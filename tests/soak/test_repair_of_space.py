@@ -52,7 +52,7 @@ def test_full_disks_serve_all_but_writes_and_free_themselves(new_cluster):
     lasting, consumed, deleted, topping_up = Feed(cluster), Feed(cluster), Feed(cluster), Feed(cluster, "1-1-1")
 
     # Writes in three zones stop when two are full. A topic with one copy fills the third.
-    # A bookie that fills before it has compacted its batches' padding gets room back, so the feeds go on until none does.
+    # A bookie that fills before it has compacted its padding gets room back, so the feeds go on until none does.
     deadline, had_room_at = time.monotonic() + 300, time.monotonic()
     while any(writable := gauges(cluster, "bookie_SERVER_STATUS")) or time.monotonic() < had_room_at + SETTLE_SECONDS:
         assert time.monotonic() < deadline, writable
