@@ -7,10 +7,12 @@ mod config;
 mod connection;
 mod migration;
 mod ownership;
+mod quotas;
 mod schemas;
 mod service;
 mod sweep;
 mod topics;
+mod usage;
 
 pub use config::Config;
 pub use service::{Broker, Error, Listeners, start};

@@ -14,7 +14,9 @@ use crate::catalog::Catalog;
 use crate::connection::Connections;
 use crate::migration::Migrations;
 use crate::ownership::{self, Ownership};
+use crate::quotas::Quotas;
 use crate::topics::Topics;
+use crate::usage::Usage;
 use crate::{Config, admin};
 
 /// How long a shutdown may take to hand its bundles over. After that the lease's end does it.
@@ -49,6 +51,8 @@ pub(crate) struct Shared {
     pub schemas: Arc<geminga_schema::Store>,
     pub migrations: Migrations,
     pub connections: Connections,
+    pub quotas: Quotas,
+    pub usage: Usage,
 }
 
 pub struct Broker {
@@ -69,6 +73,8 @@ pub async fn start(config: Config, meta: Meta, node: Node, listeners: Listeners)
     let shared = Shared {
         env: Env::new(meta.clone(), ledgers.clone(), &node, config.memory_bytes, wall_clock_ms),
         migrations: Migrations::start(&meta, &node, &config.location.zone).await?,
+        quotas: Quotas::start(&meta, &node).await?,
+        usage: Usage::start(&meta, &cluster.name).await?,
         ownership: Ownership::start(&meta, &node, registration).await?,
         topics: Topics::new(&node),
         schemas: Arc::new(geminga_schema::Store::new(meta.clone())),
@@ -135,9 +141,12 @@ impl Broker {
         background.spawn(shared.clone().follow_seals());
         background.spawn(shared.clone().sweep());
         background.spawn(shared.clone().balance());
+        background.spawn(shared.clone().follow_quotas());
+        background.spawn(shared.clone().share_rates());
+        background.spawn(shared.clone().meter());
         let result = until_shutdown.await;
         background.shutdown().await;
-        shared.connections.close_all().await;
+        tokio::join!(shared.connections.close_all(), shared.finish_metering());
         result
     }
 }

@@ -194,7 +194,7 @@ impl Shared {
     }
 
     fn start_topic(self: &Arc<Self>, name: &TopicName, tenure: Tenure) -> Slot {
-        let config = Arc::new(self.catalog.config(name));
+        let config = Arc::new(self.topic_config(name));
         let (handle, task) = geminga_topic::open(
             self.env.clone(),
             name.clone(),
@@ -202,10 +202,11 @@ impl Shared {
             tenure.guard(),
             tenure.ended.child_token(),
         );
-        let (shared, name) = (self.clone(), name.clone());
+        let (shared, name, meter) = (self.clone(), name.clone(), handle.meter().clone());
         self.topics.count.inc();
         tokio::spawn(async move {
             task.await;
+            shared.usage.collect(&name, &meter, true);
             shared.topics.slots.lock().remove(&name);
             shared.topics.count.dec();
         });
@@ -214,17 +215,17 @@ impl Shared {
 
     async fn reconfigure(&self, name: &TopicName, slot: &Slot) {
         let mut known = slot.config.lock().await;
-        let config = self.catalog.config(name);
+        let config = self.topic_config(name);
         if **known != config {
             *known = Arc::new(config);
             slot.handle.configure(known.clone()).await;
         }
     }
 
-    /// Tells every loaded topic of changes to its policies.
+    /// Tells every loaded topic of changes to its policies and its tenant's quota.
     pub(crate) async fn follow_policies(self: Arc<Self>) {
-        let mut changes = self.catalog.changes();
-        while changes.changed().await.is_ok() {
+        let (mut policies, mut quotas) = (self.catalog.changes(), self.quotas.changes());
+        while tokio::select! { it = policies.changed() => it, it = quotas.changed() => it }.is_ok() {
             let slots: Vec<_> =
                 self.topics.slots.lock().iter().map(|(name, slot)| (name.clone(), slot.clone())).collect();
             for (name, slot) in &slots {

@@ -93,7 +93,7 @@ async fn create(call: Call) -> Answer {
     match call.shared.catalog.create_topic(&topic, partitions, bounded(properties)?).await? {
         Creation::Made => Ok(done()),
         Creation::Exists => Err(Refusal::conflict("This topic already exists")),
-        Creation::Full => Err(Refusal::invalid(Creation::FULL)),
+        Creation::Full(why) => Err(Refusal::invalid(why)),
     }
 }
 
@@ -110,7 +110,7 @@ async fn grow(call: Call) -> Answer {
         }
         let after = Partitioned { partitions: count(wanted)?, ..(*before).clone() };
         let room = catalog.reserve(&topic, after.partitions - before.partitions).await?;
-        let txn = room.ok_or_else(|| Refusal::invalid(Creation::FULL))?.if_version(&key, version);
+        let txn = room.map_err(Refusal::invalid)?.if_version(&key, version);
         if call.commit(txn.put(&key, encode(&after))).await? {
             break;
         }

@@ -1,5 +1,8 @@
 //! Tenants.
 
+mod quota;
+mod usage;
+
 use geminga_admin::shape::{Field, Shape};
 use geminga_meta::{Txn, Version};
 use geminga_migrate::{Stage, forget_tenant, namespaces_at};
@@ -13,7 +16,7 @@ use super::clusters::names_under;
 use super::forward::answer_all;
 use super::route::Route;
 use super::topics::unless_gone;
-use crate::catalog::records::{CLUSTERS, NAMESPACES, TENANTS, decode, encode};
+use crate::catalog::records::{CLUSTERS, NAMESPACES, TENANTS, decode, encode, quota_key, tenant_creations_key};
 
 const TENANT: &str = "/admin/v2/tenants/{tenant}";
 const INFO: Shape = Shape::Object(&[
@@ -30,7 +33,7 @@ pub(super) struct Tenant {
 }
 
 pub(super) fn routes() -> Vec<Route> {
-    vec![
+    let own = vec![
         Route::new(Method::GET, "/admin/v2/tenants", "The tenants", async |call| {
             Ok(json(&names_under(&call, TENANTS).await?))
         }),
@@ -38,7 +41,8 @@ pub(super) fn routes() -> Vec<Route> {
         Route::new(Method::PUT, TENANT, "Create a tenant", put).body(INFO),
         Route::new(Method::POST, TENANT, "Change a tenant's roles and clusters", put).body(INFO),
         Route::new(Method::DELETE, TENANT, "Delete a tenant", delete).parameters(&["force"]),
-    ]
+    ];
+    [own, quota::routes(), usage::routes()].into_iter().flatten().collect()
 }
 
 pub(super) fn key(call: &Call) -> Result<String, Refusal> {
@@ -85,8 +89,10 @@ pub(super) fn namespaces(call: &Call) -> String {
 async fn delete(call: Call) -> Answer {
     loop {
         read(&call).await?;
-        let txn = Txn::new().if_empty(namespaces(&call)).delete(key(&call)?);
-        if call.commit(forget_tenant(txn, call.part("tenant"))).await? {
+        let (tenant, txn) = (call.part("tenant"), Txn::new().if_empty(namespaces(&call)).delete(key(&call)?));
+        let txn =
+            crate::usage::forget_tenant(txn.delete(quota_key(tenant)).delete(tenant_creations_key(tenant)), tenant);
+        if call.commit(forget_tenant(txn, tenant)).await? {
             return Ok(done());
         }
         let held = namespaces_at(&call.shared.meta, Some(call.part("tenant"))).await;

@@ -93,7 +93,7 @@ async fn create(call: Call) -> Answer {
     match catalog.create_topic(&topic, 0, bounded(call.body(&PROPERTIES)?.unwrap_or_default())?).await? {
         Creation::Made => Ok(done()),
         Creation::Exists => Err(Refusal::conflict("This topic already exists")),
-        Creation::Full => Err(Refusal::conflict(Creation::FULL)),
+        Creation::Full(why) => Err(Refusal::conflict(why)),
     }
 }
 

@@ -6,7 +6,9 @@
 use std::collections::BTreeMap;
 
 use geminga_admin::policies::keys::{MAX_TOPICS, TOPIC_CREATION};
+use geminga_admin::quota::Quota;
 use geminga_meta::{Range, Txn};
+use geminga_migrate::Stage;
 use geminga_model::{Domain, TopicName};
 use geminga_pulsar::proto::ServerError;
 use geminga_topic::{Error, keys, wall_clock_ms};
@@ -16,20 +18,18 @@ use super::records::{self, Partitioned, encode};
 
 const MAX_PARTITIONS_PER_COMMIT: usize = 500;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Creation {
     Made,
     /// A topic has the name, plain or partitioned.
     Exists,
-    /// The namespace has as many topics as it may.
-    Full,
+    /// The namespace or the tenant has as many topics as it may, and this says which.
+    Full(String),
 }
 
 impl Creation {
-    pub const FULL: &str = "Exceed maximum number of topics in namespace.";
-
     fn unless_full(self) -> Result<(), Error> {
-        if self == Self::Full { Err(Error::not_allowed(Self::FULL)) } else { Ok(()) }
+        if let Self::Full(why) = self { Err(Error::not_allowed(why)) } else { Ok(()) }
     }
 }
 
@@ -95,7 +95,10 @@ impl Catalog {
                 // An inactive topic's policies are deleted just after it, so a crash may have left some.
                 txn = txn.delete(records::topic_policies_key(topic));
             }
-            let Some(reservation) = self.reserve(topic, room).await? else { return Ok(Creation::Full) };
+            let reservation = match self.reserve(topic, room).await? {
+                Ok(reservation) => reservation,
+                Err(why) => return Ok(Creation::Full(why)),
+            };
             let txn = if partitions == 0 {
                 geminga_topic::create(txn, topic, properties.clone(), wall_clock_ms())
             } else {
@@ -136,23 +139,55 @@ impl Catalog {
         }
     }
 
-    /// What a transaction needs in order to add `count` topics beside this one; none if the namespace has no room.
+    /// What a transaction needs in order to add `count` topics beside this one; or why there is no room.
     ///
     /// Under a limit, every such transaction rewrites one key, so that no two take the same place.
-    pub async fn reserve(&self, topic: &TopicName, count: u32) -> Result<Option<Txn>, Error> {
-        let limit = self.namespace(topic.namespace())?.0.policies.get(&MAX_TOPICS).unwrap_or(0);
-        if limit == 0 || count == 0 || topic.domain() != Domain::Persistent {
-            return Ok(Some(Txn::new()));
+    pub async fn reserve(&self, topic: &TopicName, count: u32) -> Result<Result<Txn, String>, Error> {
+        let (namespace, tenant, mut txn) = (topic.namespace(), topic.namespace().tenant(), Txn::new());
+        let limit = self.namespace(namespace)?.0.policies.get(&MAX_TOPICS).unwrap_or(0);
+        let is_persistent = |it: &TopicName| it.domain() == Domain::Persistent;
+        if limit > 0 && count > 0 && is_persistent(topic) {
+            txn = self.take_turn(records::creations_key(namespace)).await?;
+            if self.count_topics(namespace.as_str(), is_persistent).await? + u64::from(count) > limit {
+                return Ok(Err("Exceed maximum number of topics in namespace.".into()));
+            }
         }
-        let key = records::creations_key(topic.namespace());
+        if let Some(limit) = self.quota(tenant).await?.topics.filter(|_| count > 0) {
+            txn = txn.and(self.take_turn(records::tenant_creations_key(tenant)).await?);
+            let has_left = |it: &TopicName| self.passage(it.namespace()).is_some_and(|it| it.stage == Stage::Left);
+            if self.count_topics(tenant, |it| !has_left(it)).await? + u64::from(count) > limit {
+                return Ok(Err(format!("Exceed maximum number of topics of tenant {tenant}: its quota is {limit}.")));
+            }
+        }
+        Ok(Ok(txn))
+    }
+
+    async fn quota(&self, tenant: &str) -> Result<Quota, Error> {
+        let key = records::quota_key(tenant);
+        let stored = if self.record(&key).is_some() { self.meta.get(&key).await? } else { None };
+        Ok(stored.as_ref().map(records::decode).transpose()?.unwrap_or_default())
+    }
+
+    async fn take_turn(&self, key: String) -> Result<Txn, Error> {
         let version = self.meta.get(&key).await?.map_or(0, |stored| stored.version);
         self.catch_up().await;
-        let is_persistent = |it: &&TopicName| it.domain() == Domain::Persistent;
-        let (listed, partitioned) = (self.topics(topic.namespace()).await?, self.partitioned_in(topic.namespace()));
-        let plain = listed.iter().filter(is_persistent).filter(|it| !self.is_partition(it)).count() as u64;
-        let partitioned = partitioned.iter().filter(is_persistent).filter_map(|it| self.partitioned(it));
-        let taken = plain + partitioned.map(|(it, _)| u64::from(it.partitions)).sum::<u64>();
-        Ok((taken + u64::from(count) <= limit).then(|| Txn::new().if_version(&key, version).put(key, "")))
+        Ok(Txn::new().if_version(&key, version).put(key, ""))
+    }
+
+    /// The topics of a tenant or a namespace for which `counts` holds. Partitions count whether or not they are made.
+    async fn count_topics(&self, scope: &str, counts: impl Fn(&TopicName) -> bool) -> Result<u64, Error> {
+        let listed = self.meta.scan(Range::prefix(format!("{}{scope}/", keys::LISTING_PREFIX)).keys_only()).await?;
+        let listed = listed.iter().filter_map(|stored| keys::topic_of(&stored.key));
+        let plain = listed.filter(|it| counts(it) && !self.is_partition(it)).count() as u64;
+        let prefix = format!("{}{scope}/", records::PARTITIONED);
+        let partitioned: Vec<_> = self.mirror.read(|all| {
+            let within = all.range(prefix.clone()..).map(|(key, _)| key).take_while(|key| key.starts_with(&prefix));
+            within
+                .filter_map(|key| keys::topic_of(&key.replacen(records::PARTITIONED, keys::LISTING_PREFIX, 1)))
+                .collect()
+        });
+        let partitioned = partitioned.iter().filter(|it| counts(it)).filter_map(|it| self.partitioned(it));
+        Ok(plain + partitioned.map(|(it, _)| u64::from(it.partitions)).sum::<u64>())
     }
 
     /// Whether a plain topic or a partition has this name.

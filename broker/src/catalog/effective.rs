@@ -5,7 +5,8 @@ use std::time::Duration;
 use geminga_admin::policies::values::{self, InactiveMode, QuotaPolicy};
 use geminga_admin::policies::{Key, Policies, keys};
 use geminga_pulsar::proto::command_subscribe::SubType;
-use geminga_topic::{BacklogQuota, Inactivity, QuotaAction, Retention, TopicConfig};
+use geminga_topic::{BacklogQuota, Inactivity, Limit, QuotaAction, Rates, Retention, SubscribeLimit, TopicConfig};
+use serde::Deserialize;
 
 pub(super) fn topic_config(policies: &Policies, defaults: &TopicConfig) -> TopicConfig {
     // A policy of 0 lifts a limit that a lower level sets.
@@ -47,7 +48,27 @@ pub(super) fn topic_config(policies: &Policies, defaults: &TopicConfig) -> Topic
         max_subscriptions: limit(&keys::MAX_SUBSCRIPTIONS, defaults.max_subscriptions),
         max_unacked_per_consumer: limit(&keys::MAX_UNACKED_PER_CONSUMER, defaults.max_unacked_per_consumer),
         max_unacked_per_subscription: limit(&keys::MAX_UNACKED_PER_SUBSCRIPTION, defaults.max_unacked_per_subscription),
+        rates: rates(policies),
         ..defaults.clone()
+    }
+}
+
+fn rates(policies: &Policies) -> Rates {
+    let limit = |(amounts, period)| Limit::of(amounts, period);
+    let dispatch = |rate: values::DispatchRate| {
+        Some(Limit { is_relative: rate.relative_to_publish_rate, ..limit(rate.allowance())? })
+    };
+    let own = |(name, rate)| Some((name, dispatch(values::DispatchRate::deserialize(rate).ok()?)));
+    Rates {
+        publish: policies.get(&keys::PUBLISH_RATE).and_then(|rate| limit(rate.allowance())),
+        dispatch: policies.get(&keys::DISPATCH_RATE).and_then(dispatch),
+        subscription: policies.get(&keys::SUBSCRIPTION_DISPATCH_RATE).and_then(dispatch),
+        by_subscription: policies.get(&keys::SUBSCRIPTION_RATES).into_iter().flatten().filter_map(own).collect(),
+        subscribe: policies.get(&keys::SUBSCRIBE_RATE).and_then(|rate| {
+            let (times, period) = rate.allowance();
+            Some(SubscribeLimit { times: u32::try_from(times?).ok()?.try_into().ok()?, period })
+        }),
+        ..Rates::default()
     }
 }
 

@@ -77,6 +77,12 @@ impl Migrations {
         self.listing.read(|listed| listed.get(&keys::record(topic)).map(|shut| shut.as_deref().copied()))
     }
 
+    /// Whether the topic that this key would list exists, and has neither left nor yet to arrive.
+    pub fn is_here(&self, record_key: &str) -> bool {
+        let is_here = |shut: &Option<Box<Shut>>| shut.as_ref().is_none_or(|it| matches!(it.gate, Gate::Sealed { .. }));
+        self.listing.read(|listed| listed.get(record_key).is_some_and(is_here))
+    }
+
     pub async fn source(&self, address: &ClusterAddress) -> Result<Arc<Source>, Error> {
         let gateway = self.gateways.get(address)?;
         let (_, meta) = gateway.cluster().await?;

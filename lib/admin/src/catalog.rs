@@ -5,6 +5,8 @@ use geminga_model::{NamespaceName, TopicName};
 pub const PREFIX: &str = "catalog/";
 pub const CLUSTERS: &str = "catalog/clusters/";
 pub const TENANTS: &str = "catalog/tenants/";
+/// By tenant.
+pub const QUOTAS: &str = "catalog/quotas/";
 pub const NAMESPACES: &str = "catalog/namespaces/";
 pub const SETTINGS: &str = "catalog/settings";
 pub const ISOLATION: &str = "catalog/isolation";
@@ -16,6 +18,10 @@ pub const MOVES: &str = "catalog/moves/";
 
 pub fn tenant_key(tenant: &str) -> String {
     format!("{TENANTS}{tenant}")
+}
+
+pub fn quota_key(tenant: &str) -> String {
+    format!("{QUOTAS}{tenant}")
 }
 
 pub fn namespace_key(namespace: &NamespaceName) -> String {
@@ -46,6 +52,11 @@ pub fn topic_policies_key(topic: &TopicName) -> String {
 /// Orders the making of topics in a namespace that limits them. It is not mirrored.
 pub fn creations_key(namespace: &NamespaceName) -> String {
     format!("creations/{namespace}")
+}
+
+/// The same, for a tenant.
+pub fn tenant_creations_key(tenant: &str) -> String {
+    format!("creations/{tenant}")
 }
 
 /// The owners of bundles are under this, by namespace. They have a mirror of their own.

@@ -2,8 +2,10 @@
 
 pub mod catalog;
 pub mod policies;
+pub mod quota;
 pub mod shape;
 pub mod stats;
 mod sums;
 #[cfg(test)]
 mod tests;
+pub mod usage;

@@ -6,6 +6,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use tokio::sync::Notify;
 
+/// What a holder of throttled sends may have however much the others do.
+const FLOOR_BYTES: usize = 64 << 10;
+
 /// A soft limit: it can be overdrawn by what each holder adds after it last looked.
 #[derive(Debug)]
 pub struct Budget {
@@ -40,6 +43,15 @@ impl Budget {
 
     pub(crate) fn is_half_spent(&self) -> bool {
         self.used_bytes() >= self.limit_bytes / 2
+    }
+
+    pub(crate) fn is_spent_thrice(&self) -> bool {
+        self.used_bytes() / 3 >= self.limit_bytes
+    }
+
+    /// Whether it holds enough to be to blame when its parent is spent.
+    pub fn is_beyond_floor(&self) -> bool {
+        self.used_bytes() >= FLOOR_BYTES
     }
 
     pub fn charge(self: &Arc<Self>, bytes: usize) -> Charge {

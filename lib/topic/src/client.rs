@@ -1,11 +1,11 @@
 //! One attachment of a producer or consumer to a topic, shared between the topic and the connection.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use geminga_pulsar::proto::{CommandCloseConsumer, CommandCloseProducer, CommandError, CommandSuccess};
 
-use crate::{Error, Outbox};
+use crate::{Budget, Error, Outbox};
 
 /// Clients of this protocol version or an older one may ignore CLOSE_PRODUCER, and notice only a closed socket.
 const LAST_VERSION_DEAF_TO_CLOSE: i32 = 12;
@@ -29,6 +29,7 @@ pub struct Client {
     /// The producer or consumer id on its connection.
     pub(crate) id: u64,
     pub(crate) outbox: Arc<Outbox>,
+    pub(crate) throttled: OnceLock<Arc<Budget>>,
     state: AtomicU8,
 }
 
@@ -36,7 +37,12 @@ impl Client {
     pub fn new(id: u64, outbox: Arc<Outbox>) -> Arc<Self> {
         static NEXT_KEY: AtomicU64 = AtomicU64::new(0);
         let key = ClientKey(NEXT_KEY.fetch_add(1, Ordering::Relaxed));
-        Arc::new(Self { key, id, outbox, state: AtomicU8::new(ClientState::Opening as u8) })
+        Arc::new(Self { key, id, outbox, throttled: OnceLock::new(), state: AtomicU8::new(ClientState::Opening as u8) })
+    }
+
+    /// Has its throttled sends count against this share of [`crate::Env::throttled`]. Only the first call counts.
+    pub fn throttle_within(&self, budget: &Arc<Budget>) {
+        self.throttled.get_or_init(|| budget.clone());
     }
 
     pub fn state(&self) -> ClientState {

@@ -5,6 +5,8 @@ use std::time::Duration;
 use geminga_ledger::Policy;
 use geminga_pulsar::proto::command_subscribe::SubType;
 
+use crate::Rates;
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct TopicConfig {
     pub placement: Policy,
@@ -41,6 +43,9 @@ pub struct TopicConfig {
     pub max_subscriptions: Option<u64>,
     pub max_unacked_per_consumer: Option<u64>,
     pub max_unacked_per_subscription: Option<u64>,
+    pub rates: Rates,
+    /// The tenant's cap on storage, in bytes, while it has reached that. Producers are held meanwhile.
+    pub reached_storage_cap: Option<u64>,
 }
 
 impl TopicConfig {
@@ -72,6 +77,8 @@ impl TopicConfig {
             max_subscriptions: None,
             max_unacked_per_consumer: Some(50_000),
             max_unacked_per_subscription: Some(200_000),
+            rates: Rates::default(),
+            reached_storage_cap: None,
         }
     }
 }

@@ -94,6 +94,11 @@ pub struct Entry {
 }
 
 impl Entry {
+    /// What it counts for against a rate.
+    pub(crate) fn cost(&self) -> crate::Pair<u64> {
+        [self.messages().into(), self.payload.len() as u64]
+    }
+
     /// Takes apart what a ledger returned for the entry at `index`.
     pub(crate) fn parse(index: Index, mut stored: Bytes) -> Result<Self, Error> {
         let length = stored.try_get_u8().map(usize::from).ok().filter(|&length| length <= stored.len());

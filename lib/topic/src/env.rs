@@ -6,7 +6,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use geminga_ledger::Ledgers;
 use geminga_meta::Meta;
 use geminga_node::Node;
-use prometheus::IntCounter;
+use prometheus::{IntCounter, IntCounterVec, Opts};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
@@ -22,6 +22,8 @@ pub struct Env {
     pub writes: Arc<Budget>,
     /// Entries on their way to consumers. Apart from `writes`, so that stuck consumers never hold up a producer.
     pub reads: Arc<Budget>,
+    /// Sends that wait for a rate. Apart from `writes`, so that they never hold up a topic that is within its own.
+    pub throttled: Arc<Budget>,
     pub(crate) saves: Arc<Budget>,
     pub(crate) compactions: Semaphore,
     pub(crate) traffic: Traffic,
@@ -35,6 +37,9 @@ pub(crate) struct Traffic {
     pub bytes_out: IntCounter,
     pub duplicates: IntCounter,
     pub expired: IntCounter,
+    pub throttled_sends: IntCounter,
+    pub throttled_deliveries: IntCounter,
+    pub throttled_subscribes: IntCounter,
 }
 
 /// Timers follow `instant`; messages are stamped, and fall due, by `wall_ms`.
@@ -48,6 +53,8 @@ impl Env {
     /// `clock` gives milliseconds since 1970: [`wall_clock_ms`], outside a simulation.
     pub fn new(meta: Meta, ledgers: Ledgers, node: &Node, memory_bytes: usize, clock: fn() -> u64) -> Arc<Self> {
         let counter = |name, help| node.metric(IntCounter::new(name, help));
+        let throttled = Opts::new("geminga_broker_throttled_total", "Entries and subscribes that a rate has held back");
+        let throttled = node.metric(IntCounterVec::new(throttled, &["rate"]));
         let traffic = Traffic {
             messages_in: counter("geminga_broker_messages_in_total", "Messages stored"),
             bytes_in: counter("geminga_broker_bytes_in_total", "Bytes of messages stored"),
@@ -55,6 +62,9 @@ impl Env {
             bytes_out: counter("geminga_broker_bytes_out_total", "Bytes of messages sent to consumers"),
             duplicates: counter("geminga_broker_duplicates_total", "Sends recognised as already stored"),
             expired: counter("geminga_broker_expired_entries_total", "Entries dropped by a TTL or a backlog quota"),
+            throttled_sends: throttled.with_label_values(&["publish"]),
+            throttled_deliveries: throttled.with_label_values(&["dispatch"]),
+            throttled_subscribes: throttled.with_label_values(&["subscribe"]),
         };
         let (writes, reads) = (Budget::new(memory_bytes / 2), Budget::new(memory_bytes / 2));
         let compactions = Semaphore::new(crate::compaction::MAX_RUNNING);
@@ -63,6 +73,7 @@ impl Env {
             ledgers,
             writes,
             reads,
+            throttled: Budget::new(memory_bytes / 4),
             saves: Budget::new(MAX_SAVING_BYTES),
             compactions,
             traffic,

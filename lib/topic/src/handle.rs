@@ -12,7 +12,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::log::View;
 use crate::topic::{Mail, Topic};
-use crate::{Client, Entry, Error, Index, MessageId, Request, TopicConfig, Visit};
+use crate::{Client, Entry, Error, Index, MessageId, Meter, Request, TopicConfig, Visit};
 
 const CLOSE_CHECK_INTERVAL: std::time::Duration = std::time::Duration::from_millis(10);
 
@@ -36,6 +36,7 @@ pub struct TopicHandle {
     mailbox: mpsc::Sender<Mail>,
     loaded: watch::Receiver<Option<Result<(), Error>>>,
     work: Arc<AtomicU64>,
+    meter: Arc<Meter>,
     /// Cancelled by an unload, so that a load that keeps failing gives up.
     pub(crate) unwanted: CancellationToken,
 }
@@ -46,7 +47,7 @@ impl TopicHandle {
         loaded: watch::Receiver<Option<Result<(), Error>>>,
         work: Arc<AtomicU64>,
     ) -> Self {
-        Self { mailbox, loaded, work, unwanted: CancellationToken::new() }
+        Self { mailbox, loaded, work, meter: Arc::default(), unwanted: CancellationToken::new() }
     }
 
     /// Waits until the topic serves. Until then, requests only queue.
@@ -94,6 +95,11 @@ impl TopicHandle {
     /// The work that the topic has done since this was last asked: entries in and out, and more for large ones.
     pub fn take_work(&self) -> u64 {
         self.work.swap(0, Ordering::Relaxed)
+    }
+
+    /// It can still be read once the topic's task has ended.
+    pub fn meter(&self) -> &Arc<Meter> {
+        &self.meter
     }
 
     /// Without `force`, a topic that has clients is kept.

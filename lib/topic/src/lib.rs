@@ -17,6 +17,7 @@ mod error;
 mod handle;
 pub mod keys;
 mod log;
+mod meter;
 mod outbox;
 pub mod parcel;
 mod promise;
@@ -24,6 +25,7 @@ mod range_set;
 mod rate;
 mod request;
 mod subscription;
+mod throttle;
 mod topic;
 
 #[cfg(test)]
@@ -36,8 +38,10 @@ pub use entry::{Entry, MessageId};
 pub use env::{Env, wall_clock_ms};
 pub use error::Error;
 pub use handle::{Position, TopicHandle};
+pub use meter::Meter;
 pub use outbox::{Outbox, Peer};
 pub use request::{Publish, Request};
+pub use throttle::{Bucket, Limit, Pair, Rates, Reading, SubscribeLimit};
 pub use topic::{Visit, create, open};
 
 /// An entry's place in its topic: 0 for the first that was ever stored, with no gaps between segments.

@@ -9,7 +9,7 @@ use geminga_pulsar::proto::{
 use geminga_pulsar::{FrameError, Payload, Summary, join, split};
 
 use crate::dedup::Sequence;
-use crate::{Charge, Client, ClientState, Error};
+use crate::{Charge, Client, ClientState, Error, Pair};
 
 #[derive(Debug)]
 pub enum Request {
@@ -101,6 +101,11 @@ impl Publish {
     pub fn new(command: &CommandSend, payload: Payload, charge: Charge) -> Self {
         let (sequence_id, highest_sequence_id) = (command.sequence_id, command.highest_sequence_id());
         Self { sequence_id, highest_sequence_id, message: Message::check(payload), charge }
+    }
+
+    /// What it counts for against a rate.
+    pub(crate) fn cost(&self) -> Pair<u64> {
+        self.message.as_ref().map_or([1, 0], |it| [it.batch_size.max(1).into(), it.payload.len() as u64])
     }
 }
 

@@ -1,5 +1,7 @@
 //! A tenant is made in one cluster, and changed and deleted in every one that has it.
 
+mod usage;
+
 use std::sync::Arc;
 
 use geminga_meta::Txn;
@@ -26,10 +28,19 @@ pub(super) async fn answer(call: &Call, tenant: &str) -> Answer {
 }
 
 /// What Geminga keeps of a tenant beyond Pulsar's record.
-pub(super) async fn answer_part(call: &Call, tenant: &str, _part: &str) -> Answer {
-    match call.shared.directory.tenant_route(tenant) {
-        Some(home) => call.send(&home).await,
-        None => call.send_anywhere().await,
+pub(super) async fn answer_part(call: &Call, tenant: &str, part: &str) -> Answer {
+    call.shared.refresh().await;
+    let home = call.shared.directory.tenant_route(tenant).filter(|_| check_label("tenant", tenant).is_ok());
+    match (&call.method, part, home) {
+        (_, _, None) => call.send_anywhere().await,
+        (&Method::GET, "usage", Some(_)) => usage::summed(call, tenant).await,
+        (&Method::PUT | &Method::DELETE, "quota", Some(home)) => {
+            // Its own cluster goes first, since a migration that starts meanwhile copies the quota from there.
+            let mut holders = holders(call, tenant, &home).await?;
+            holders.rotate_right(1);
+            send_to_each(call, &holders).await
+        }
+        (_, _, Some(home)) => call.send(&home).await,
     }
 }
 
@@ -138,7 +149,7 @@ async fn delete(call: &Call, tenant: &str, home: &Arc<Cluster>) -> Answer {
     let reply = send_to_each(call, &holders).await?;
     if reply.status().is_success() || reply.status() == StatusCode::NOT_FOUND {
         let forget = [ROUTES, JOBS, PROGRESS, TURNS].into_iter().fold(turn, |txn, prefix| scope.delete(txn, prefix));
-        records::commit(&shared.meta, forget).await?;
+        records::commit(&shared.meta, shared.forget_stays(forget, tenant)).await?;
         shared.directory.catch_up().await;
     }
     Ok(reply)

@@ -1,9 +1,9 @@
-//! A tenant's record in each cluster that has some of its namespaces.
+//! A tenant's record and quota in each cluster that has some of its namespaces.
 
 use std::sync::Arc;
 
-use geminga_admin::catalog::{CLUSTERS, tenant_key};
-use geminga_meta::Txn;
+use geminga_admin::catalog::{CLUSTERS, quota_key, tenant_key};
+use geminga_meta::{Meta, Range, Txn};
 use geminga_migrate::tenant_left;
 use serde_json::{Map, Value};
 
@@ -12,6 +12,8 @@ use crate::records::{self, Cluster, encode};
 use crate::service::Shared;
 
 const ALLOWED: &str = "allowedClusters";
+/// By tenant and cluster: the tenant has been there, so the cluster may hold some of its usage.
+const STAYS: &str = "region/stays/";
 
 impl Shared {
     /// A broker lets a tenant name only clusters that it has a record of.
@@ -25,11 +27,14 @@ impl Shared {
         Ok(())
     }
 
-    /// Adds a cluster to those that a tenant is allowed, and gives it the tenant's record.
+    /// Adds a cluster to those that a tenant is allowed, and gives it the tenant's record and quota.
     pub(crate) async fn admit(&self, tenant: &str, to: &Arc<Cluster>) -> Result<(), Refusal> {
         let missing = || Refusal::not_found(format!("Tenant {tenant} does not exist"));
         let (home, key) = (self.directory.tenant_route(tenant).ok_or_else(missing)?, tenant_key(tenant));
         let (theirs, ours) = (self.directory.site(&home).await?.meta, self.directory.site(to).await?.meta);
+        let stays = self.directory.clusters_of(tenant).into_iter().chain([to.clone()]);
+        let stays = stays.fold(Txn::new(), |txn, it| txn.put(format!("{STAYS}{tenant}/{}", it.address.id), ""));
+        records::commit(&self.meta, stays).await?;
         loop {
             let (mut record, version) =
                 records::read::<Map<String, Value>>(&theirs, &key).await?.ok_or_else(missing)?;
@@ -43,7 +48,7 @@ impl Shared {
             }
             let (copy, version) = records::read::<Map<String, Value>>(&ours, &key).await?.unzip();
             if copy.as_ref() == Some(&record) {
-                return Ok(());
+                return copy_quota(tenant, &theirs, &ours).await;
             }
             let mut named = self.directory.clusters();
             named.retain(|cluster| allowed.iter().any(|name| *name == *cluster.address.name));
@@ -53,5 +58,35 @@ impl Shared {
             let guest = if copy.is_none() { tenant_left(tenant, Some(&home.address)) } else { Txn::new() };
             records::commit(&ours, txn.and(guest)).await?;
         }
+    }
+
+    /// The clusters of the region that a tenant is in, or has been in.
+    pub(crate) async fn stays(&self, tenant: &str) -> Result<Vec<Arc<Cluster>>, Refusal> {
+        let prefix = format!("{STAYS}{tenant}/");
+        let former = self.meta.scan(Range::prefix(&prefix)).await?;
+        let (present, mut clusters) = (self.directory.clusters_of(tenant), self.directory.clusters());
+        clusters
+            .retain(|it| present.contains(it) || former.iter().any(|stay| stay.key[prefix.len()..] == it.address.id));
+        Ok(clusters)
+    }
+
+    pub(crate) fn forget_stays(&self, txn: Txn, tenant: &str) -> Txn {
+        txn.delete_prefix(format!("{STAYS}{tenant}/"))
+    }
+}
+
+async fn copy_quota(tenant: &str, from: &Meta, to: &Meta) -> Result<(), Refusal> {
+    let key = quota_key(tenant);
+    loop {
+        let (copy, original) = (to.get(&key).await?, from.get(&key).await?.map(|stored| stored.value));
+        if copy.as_ref().map(|copy| &copy.value) == original.as_ref() {
+            return Ok(());
+        }
+        let txn = Txn::new().if_version(&key, copy.map_or(0, |copy| copy.version));
+        let txn = match original {
+            Some(quota) => txn.put(&key, quota),
+            None => txn.delete(&key),
+        };
+        records::commit(to, txn).await?;
     }
 }

@@ -5,12 +5,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::api::advise;
+use super::quotas;
 use crate::commands::status::AdminArgs;
 use crate::values;
 
 const TENANTS: &str = "/admin/v2/tenants";
 
-/// List, create, show and delete tenants
+/// List, create, show and delete tenants, and set their quotas
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  geminga tenants list --admin-url http://broker-a1:8080")]
 pub struct Args {
@@ -46,6 +47,22 @@ enum Action {
     /// Delete a tenant that has no namespaces
     #[command(after_help = "Example:\n  geminga tenants delete acme")]
     Delete(Name),
+    /// Show a tenant's limits on rates, storage and topics
+    #[command(after_help = "Example:\n  geminga tenants get-quota acme")]
+    GetQuota(Name),
+    /// Change some of a tenant's limits, and keep the others
+    #[command(
+        after_help = "Example:\n  geminga tenants set-quota acme --publish-bytes 10MiB --storage 500GiB --topics none"
+    )]
+    SetQuota {
+        #[command(flatten)]
+        name: Name,
+        #[command(flatten)]
+        limits: quotas::Limits,
+    },
+    /// Lift all of a tenant's limits
+    #[command(after_help = "Example:\n  geminga tenants remove-quota acme")]
+    RemoveQuota(Name),
 }
 
 #[derive(Debug, clap::Args)]
@@ -96,5 +113,8 @@ pub async fn run(Args { action, admin }: Args) -> anyhow::Result<()> {
             admin.act(Method::DELETE, &format!("{TENANTS}/{tenant}")).await.map_err(remedy)?;
             admin.done(format!("Deleted tenant {tenant}."))
         }
+        Action::GetQuota(Name { tenant }) => quotas::get(&admin, &tenant).await,
+        Action::SetQuota { name: Name { tenant }, limits } => quotas::set(&admin, &tenant, limits).await,
+        Action::RemoveQuota(Name { tenant }) => quotas::remove(&admin, &tenant).await,
     }
 }

@@ -73,6 +73,12 @@ pub(super) fn topic_creation(value: &mut Value, _: &Endpoint) -> Verdict {
     require(false, &format!("Invalid configuration for autoTopicCreationOverride. the detail is {detail}"))
 }
 
+pub(super) fn not_relative(value: &mut Value, endpoint: &Endpoint) -> Verdict {
+    let reason =
+        format!("{} cannot be relativeToPublishRate: only the rates of topics and subscriptions can", endpoint.path);
+    require(value["relativeToPublishRate"] != true, &reason)
+}
+
 pub(super) fn clusters(value: &mut Value, _: &Endpoint) -> Verdict {
     require(value.as_array().is_some_and(|names| !names.is_empty()), "ClusterIds should not be null or empty")
 }

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use super::Key;
 use super::values::{
-    BacklogQuota, DelayedDelivery, InactiveTopics, Persistence, Retention, SubscriptionCreation, TopicCreation,
+    BacklogQuota, DelayedDelivery, DispatchRate, InactiveTopics, Persistence, PublishRate, Retention, SubscribeRate,
+    SubscriptionCreation, TopicCreation,
 };
 
 pub const PERSISTENCE: Key<Persistence> = Key::new("persistence");
@@ -53,5 +54,13 @@ pub const PERMISSIONS: Key<BTreeMap<String, Vec<String>>> = Key::new("permission
 pub const SUBSCRIPTION_PERMISSIONS: Key<BTreeMap<String, Vec<String>>> = Key::new("subscriptionPermissions");
 /// `None`, or `Prefix`.
 pub const SUBSCRIPTION_AUTH_MODE: Key<String> = Key::new("subscriptionAuthMode");
+
+pub const PUBLISH_RATE: Key<PublishRate> = Key::new("publishRate");
+pub const DISPATCH_RATE: Key<DispatchRate> = Key::new("dispatchRate");
+pub const SUBSCRIPTION_DISPATCH_RATE: Key<DispatchRate> = Key::new("subscriptionDispatchRate");
+pub const SUBSCRIBE_RATE: Key<SubscribeRate> = Key::new("subscribeRate");
+/// For all of a namespace's topics together.
+pub const TOTAL_PUBLISH_RATE: Key<PublishRate> = Key::new("totalPublishRate");
+pub const TOTAL_DISPATCH_RATE: Key<DispatchRate> = Key::new("totalDispatchRate");
 /// By subscription.
 pub const SUBSCRIPTION_RATES: Key<BTreeMap<String, serde_json::Value>> = Key::new("subscriptionRates");

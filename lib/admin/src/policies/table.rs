@@ -14,8 +14,9 @@ pub static TABLE: LazyLock<Vec<Policy>> = LazyLock::new(|| {
         policies.iter_mut().for_each(|policy| policy.effect = effect);
         policies
     };
-    let stored_only = marked(Effect::StoredOnly, [rates(), access(), tiers()].concat());
-    [storage(), clients(), limits(), schemas(), stored_only, marked(Effect::NotBuilt, absent())].concat()
+    let stored_only = marked(Effect::StoredOnly, [vec![replicator_rate()], tiers()].concat());
+    let enforced = [storage(), clients(), limits(), rates(), access(), schemas()].concat();
+    [enforced, stored_only, marked(Effect::NotBuilt, absent())].concat()
 });
 
 /// # Panics
@@ -52,6 +53,8 @@ fn storage() -> Vec<Policy> {
         .shown(Optional("persistence"))
         .by_default(Value::Null)
         .check(checks::persistence),
+        Policy::new(keys::BOOKIE_AFFINITY.name, shapes::BOOKIE_AFFINITY, "The groups of bookies that hold its ledgers")
+            .namespace(at("persistence/bookieAffinity")),
         Policy::new(keys::RETENTION.name, shapes::RETENTION, "How much is kept of what every subscription is past")
             .both(at("retention"))
             .shown(Optional("retention_policies"))
@@ -212,34 +215,48 @@ fn schemas() -> Vec<Policy> {
     ]
 }
 
-fn rates() -> Vec<Policy> {
+fn dispatch(name: &'static str, field: &'static str, summary: &'static str) -> Policy {
     let unlimited = json!({
         "dispatchThrottlingRateInMsg": 0,
         "dispatchThrottlingRateInByte": 0,
         "relativeToPublishRate": false,
         "ratePeriodInSecond": 1,
     });
-    let dispatch = |name, field, summary| {
-        Policy::new(name, shapes::DISPATCH_RATE, summary)
-            .both(at(name))
-            .shown(ByCluster(field))
-            .by_default(unlimited.clone())
-    };
+    Policy::new(name, shapes::DISPATCH_RATE, summary).both(at(name)).shown(ByCluster(field)).by_default(unlimited)
+}
+
+fn replicator_rate() -> Policy {
+    dispatch("replicatorDispatchRate", "replicatorDispatchRate", "A limit on replication to other clusters")
+}
+
+fn rates() -> Vec<Policy> {
     vec![
-        Policy::new("publishRate", shapes::PUBLISH_RATE, "A limit on a topic's sends")
+        Policy::new(keys::PUBLISH_RATE.name, shapes::PUBLISH_RATE, "A limit on a topic's sends")
             .namespace(at("publishRate"))
             .topic(at("publishRate").unset_204())
             .shown(ByCluster("publishMaxMessageRate")),
-        dispatch("dispatchRate", "topicDispatchRate", "A limit on a topic's deliveries")
+        dispatch(keys::DISPATCH_RATE.name, "topicDispatchRate", "A limit on a topic's deliveries")
             .shown(ByCluster("clusterDispatchRate")),
-        dispatch("subscriptionDispatchRate", "subscriptionDispatchRate", "A limit on each subscription's deliveries"),
+        dispatch(
+            keys::SUBSCRIPTION_DISPATCH_RATE.name,
+            "subscriptionDispatchRate",
+            "A limit on each subscription's deliveries",
+        ),
         Policy::new(keys::SUBSCRIPTION_RATES.name, Map(&shapes::DISPATCH_RATE), "The same, for one subscription")
             .topic(at("{subscription}/dispatchRate").input(Entries)),
-        dispatch("replicatorDispatchRate", "replicatorDispatchRate", "A limit on replication to other clusters"),
-        Policy::new("subscribeRate", shapes::SUBSCRIBE_RATE, "A limit on how often a consumer subscribes")
+        Policy::new(keys::SUBSCRIBE_RATE.name, shapes::SUBSCRIBE_RATE, "A limit on how often a consumer subscribes")
             .both(at("subscribeRate"))
             .shown(ByCluster("clusterSubscribeRate"))
             .by_default(json!({"subscribeThrottlingRatePerConsumer": 0, "ratePeriodInSecond": 30})),
+        Policy::new(
+            keys::TOTAL_PUBLISH_RATE.name,
+            shapes::PUBLISH_RATE,
+            "A limit on the sends of all its topics together",
+        )
+        .namespace(at("totalPublishRate")),
+        Policy::new(keys::TOTAL_DISPATCH_RATE.name, shapes::DISPATCH_RATE, "A limit on all their deliveries together")
+            .namespace(at("totalDispatchRate"))
+            .check(checks::not_relative),
     ]
 }
 
@@ -279,8 +296,6 @@ fn tiers() -> Vec<Policy> {
         offload("managedLedgerOffloadDeletionLagInMillis", "How long bookies keep a ledger that has moved")
             .namespace(needs("offloadDeletionLagMs").put())
             .shown(Optional("offload_deletion_lag_ms")),
-        Policy::new(keys::BOOKIE_AFFINITY.name, shapes::BOOKIE_AFFINITY, "The groups of bookies that it prefers")
-            .namespace(at("persistence/bookieAffinity")),
     ]
 }
 

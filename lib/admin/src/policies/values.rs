@@ -1,5 +1,7 @@
 //! The policies whose values are objects, as their users read them.
 
+use std::time::Duration;
+
 use geminga_model::{Invalid, Quorum};
 use serde::Deserialize;
 
@@ -80,4 +82,61 @@ pub struct DelayedDelivery {
     pub active: bool,
     /// 0 is no limit.
     pub max_delivery_delay_in_millis: i64,
+}
+
+/// So many messages, and so many bytes, in a period. `None` is no limit.
+pub type Allowance = ([Option<u64>; 2], Duration);
+
+fn allowance(messages: i64, bytes: i64, period_seconds: i64) -> Allowance {
+    let amounts = [messages, bytes].map(|amount| u64::try_from(amount).ok().filter(|&amount| amount > 0));
+    (amounts, Duration::from_secs(period_seconds.max(1) as u64))
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PublishRate {
+    publish_throttling_rate_in_msg: i64,
+    publish_throttling_rate_in_byte: i64,
+}
+
+impl PublishRate {
+    pub fn allowance(self) -> Allowance {
+        allowance(self.publish_throttling_rate_in_msg, self.publish_throttling_rate_in_byte, 1)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DispatchRate {
+    dispatch_throttling_rate_in_msg: i64,
+    dispatch_throttling_rate_in_byte: i64,
+    rate_period_in_second: i64,
+    /// It allows this much more than is being published.
+    pub relative_to_publish_rate: bool,
+}
+
+impl DispatchRate {
+    pub fn allowance(self) -> Allowance {
+        allowance(
+            self.dispatch_throttling_rate_in_msg,
+            self.dispatch_throttling_rate_in_byte,
+            self.rate_period_in_second,
+        )
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SubscribeRate {
+    subscribe_throttling_rate_per_consumer: i64,
+    rate_period_in_second: i64,
+}
+
+impl SubscribeRate {
+    /// How many subscribes, if they are limited, in what period.
+    pub fn allowance(self) -> (Option<u64>, Duration) {
+        let ([times, _], period) =
+            allowance(self.subscribe_throttling_rate_per_consumer, 0, self.rate_period_in_second);
+        (times, period)
+    }
 }

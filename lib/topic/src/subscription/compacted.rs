@@ -116,6 +116,10 @@ impl Subscription {
             stretch.survivors.drain(..passed);
             let next = stretch.survivors.front().map_or(stretch.covers.end, |survivor| survivor.entry.index());
             let gap = self.read..next.min(below);
+            let due = stretch.survivors.front().filter(|_| gap.is_empty());
+            if due.is_some_and(|survivor| !self.pass.admits(survivor.entry.cost(), source.now.instant)) {
+                return ControlFlow::Break(None);
+            }
             let survivor = if gap.is_empty() { stretch.survivors.pop_front() } else { None };
             self.read = gap.end.max(gap.start + 1);
             stretch.covers.start = self.read;

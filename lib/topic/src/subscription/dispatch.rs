@@ -18,7 +18,7 @@ use crate::entry::work;
 use crate::env::{Now, Traffic};
 use crate::log::{Segments, Tail};
 use crate::request::due_ms;
-use crate::{Entry, Index, TopicConfig};
+use crate::{Entry, Index, Meter, TopicConfig};
 
 /// New entries are not looked at while this many wait for particular consumers.
 const MAX_WAITING_ENTRIES: u64 = 100_000;
@@ -39,6 +39,7 @@ pub(crate) struct Source<'a> {
     pub config: &'a TopicConfig,
     pub traffic: &'a Traffic,
     pub work_done: &'a AtomicU64,
+    pub meter: &'a Meter,
     pub now: Now,
     /// The topic keeps entries for later, so they can be delayed.
     pub is_persistent: bool,
@@ -144,6 +145,10 @@ impl Subscription {
             if entry.is_none() && !is_acked {
                 return Some(index);
             }
+            if entry.as_ref().is_some_and(|entry| !is_acked && !self.pass.admits(entry.cost(), source.now.instant)) {
+                entry.into_iter().for_each(|entry| self.held.insert(entry));
+                return None;
+            }
             consumer.queue.remove_below(index + 1);
             self.queued -= 1;
             if let Some(entry) = entry.filter(|_| !is_acked) {
@@ -161,6 +166,10 @@ impl Subscription {
             let Some(entry) = self.held.take(index).or_else(|| source.tail.get(index).cloned()) else {
                 return Some(index);
             };
+            if !self.pass.admits(entry.cost(), source.now.instant) {
+                self.held.insert(entry);
+                return None;
+            }
             self.replay.remove_below(index + 1);
             self.read = self.read.max(index + 1);
             self.route(entry, free, source);
@@ -306,6 +315,10 @@ impl Subscription {
         consumer.out.record(count, bytes, now.instant);
         self.out.record(count, bytes, now.instant);
         source.work_done.fetch_add(work(1, bytes), Ordering::Relaxed);
+        source.meter.count_out(count, bytes);
+        if self.pass.spend([count, bytes]) {
+            source.traffic.throttled_deliveries.inc();
+        }
         source.traffic.messages_out.inc_by(count);
         source.traffic.bytes_out.inc_by(bytes);
         (consumer.consumed_ms, self.consumed_ms) = (now.wall_ms, now.wall_ms);

@@ -28,6 +28,7 @@ use crate::cursor::Cursor;
 use crate::env::Now;
 use crate::range_set::RangeSet;
 use crate::rate::Rate;
+use crate::throttle::Pass;
 use crate::{Budget, ClientState, Error, Index};
 
 /// The first protocol version that knows ACTIVE_CONSUMER_CHANGE.
@@ -54,6 +55,7 @@ pub(crate) struct Subscription {
     /// A read from the bookies is under way.
     pub fetching: bool,
     pub consumers: BTreeMap<ClientKey, Consumer>,
+    pub pass: Pass,
     kind: SubType,
     /// For Failover: the partition's index, if the topic is one.
     partition: Option<u32>,
@@ -92,6 +94,7 @@ impl Subscription {
             linger_until: None,
             fetching: false,
             consumers: BTreeMap::new(),
+            pass: Pass::default(),
             kind: SubType::Exclusive,
             partition,
             current: None,

@@ -8,3 +8,4 @@ mod keyed;
 mod policies;
 mod rig;
 mod storage;
+mod throttling;

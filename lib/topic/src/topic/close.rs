@@ -34,6 +34,9 @@ impl Topic {
         if let Some(cause) = &self.lost {
             tracing::info!("{} is given up: {cause}", self.name);
         }
+        if self.lost.is_some() || revoked.is_cancelled() {
+            self.meter.set_stored(None);
+        }
         let ending = self.ending.replace(Ending::Unload);
         self.mailbox.close();
         let settle = async {
@@ -43,7 +46,9 @@ impl Topic {
             self.log.abandon().await;
             self.saver.abandon().await;
             if let Some(Ending::Delete(with, reply)) = ending {
-                reply(self.delete_records(with).await);
+                let deleted = self.delete_records(with).await;
+                self.meter.set_stored(deleted.is_ok().then_some(0));
+                reply(deleted);
             }
         };
         // Once the epoch has moved, no commit that is still under way can succeed.

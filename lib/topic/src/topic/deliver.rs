@@ -32,12 +32,14 @@ impl Topic {
             config: &self.config,
             traffic: &self.env.traffic,
             work_done: &self.work_done,
+            meter: &self.meter,
             now: self.now,
             is_persistent,
             waker,
             awaits_connection: false.into(),
         };
         let (mut fetches, mut wake_ms, mut has_acked) = (Vec::new(), u64::MAX, false);
+        let mut retry_at = None;
         // Returns whether the subscription must be looked at again when the task is next woken.
         let mut serve = |name: &Arc<str>, subscription: &mut Subscription| {
             let wanted = subscription.dispatch(&source);
@@ -48,6 +50,7 @@ impl Topic {
             }
             fetches.extend(wanted.map(|wanted| (name.clone(), wanted)));
             wake_ms = wake_ms.min(subscription.wake_ms().unwrap_or(u64::MAX));
+            retry_at = retry_at.into_iter().chain(subscription.pass.take_retry()).min();
             has_acked |= subscription.durable && subscription.cursor.is_unsaved();
             if is_complete && subscription.cursor.backlog(end) == 0 {
                 announce_end(subscription);
@@ -67,6 +70,9 @@ impl Topic {
         }
         for (name, wanted) in fetches {
             self.fetch(name, wanted);
+        }
+        if let Some(at) = retry_at {
+            self.wake_at(at);
         }
         if wake_ms < u64::MAX {
             self.wake_at(

@@ -18,7 +18,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
 
 use super::producers::MAX_PRODUCER_NAME_BYTES;
-use super::{Compactor, Mail, Producers, Saver, StateRecord, Topic, Upkeep};
+use super::{Compactor, Mail, Producers, Saver, StateRecord, Throttle, Topic, Upkeep};
 use crate::compaction::Compacted;
 use crate::cursor::{Cursor, CursorRecord};
 use crate::dedup::{Dedup, Sequence, Snapshot};
@@ -28,7 +28,7 @@ use crate::log::{self, Log, Segments, Tail, View};
 use crate::rate::Rate;
 use crate::request::due_ms;
 use crate::subscription::Subscription;
-use crate::{Env, Error, TopicConfig, TopicHandle};
+use crate::{Env, Error, Meter, TopicConfig, TopicHandle};
 
 const MAILBOX_REQUESTS: usize = 1024;
 /// Storage that cannot answer is tried again for this long, since a client that is refused backs off for much longer.
@@ -60,12 +60,13 @@ pub fn open(
     let (report, loaded) = watch::channel(None);
     let work_done = Arc::<AtomicU64>::default();
     let handle = TopicHandle::new(sender, loaded, work_done.clone());
-    let unwanted = handle.unwanted.clone();
+    let (unwanted, meter) = (handle.unwanted.clone(), handle.meter().clone());
     let task = async move {
         let loading = Box::pin(load_patiently(&env, &name, &config, &owner, &unwanted));
         match revoked.run_until_cancelled(loading).await.unwrap_or(Err(Error::Unloading)) {
             Ok(stored) => {
-                let topic = Box::new(Topic::new(env, name, config, mailbox, work_done, stored));
+                let mut topic = Box::new(Topic::new(env, name, config, mailbox, work_done, meter, stored));
+                topic.apply_rates();
                 report.send_replace(Some(Ok(())));
                 topic.run(revoked).await;
             }
@@ -228,6 +229,7 @@ impl Topic {
         config: Arc<TopicConfig>,
         mailbox: mpsc::Receiver<Mail>,
         work_done: Arc<AtomicU64>,
+        meter: Arc<Meter>,
         stored: Stored,
     ) -> Self {
         let Stored { guard, state, segments, cursors, due, dedup, saver } = stored;
@@ -253,6 +255,7 @@ impl Topic {
             all_stirred: false,
             work: FuturesUnordered::new(),
             compactor: Compactor::default(),
+            throttle: Throttle::default(),
             ending: None,
             lost: None,
             env,
@@ -262,6 +265,7 @@ impl Topic {
             now,
             mailbox,
             work_done,
+            meter,
             state,
             due,
             dedup,

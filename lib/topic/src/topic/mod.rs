@@ -11,6 +11,7 @@ mod publish;
 mod save;
 mod stats;
 mod subscribe;
+mod throttling;
 mod upkeep;
 mod visit;
 
@@ -33,6 +34,7 @@ pub use load::{create, open};
 use producers::Producers;
 use publish::Pending;
 use save::{Saver, StateRecord};
+use throttling::Throttle;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, Sleep};
 use upkeep::Upkeep;
@@ -47,7 +49,7 @@ use crate::log::{Log, Tail};
 use crate::promise::{Owed, Promise};
 use crate::rate::Rate;
 use crate::subscription::Subscription;
-use crate::{Client, Env, Error, Request, TopicConfig};
+use crate::{Client, Env, Error, Meter, Request, TopicConfig};
 
 /// A turn takes at most this many requests before it writes and dispatches.
 const MAX_REQUESTS_PER_TURN: usize = 256;
@@ -83,6 +85,8 @@ pub(crate) struct Topic {
     pending: VecDeque<Pending>,
     stored: Rate,
     work_done: Arc<AtomicU64>,
+    meter: Arc<Meter>,
+    throttle: Throttle,
 
     subscriptions: BTreeMap<Arc<str>, Subscription>,
     consumers: BTreeMap<ClientKey, Arc<str>>,
@@ -137,9 +141,11 @@ impl Topic {
 
     /// Returns whether another turn is needed before the task may sleep.
     fn turn(&mut self, cx: &mut Context<'_>) -> bool {
+        self.release_sends();
         self.poll_log(cx);
         self.dispatch(cx.waker());
         let mut progressed = self.poll_save(cx);
+        self.meter.set_stored(Some(self.stored_bytes()));
         while let Poll::Ready(Some(then)) = self.work.poll_next_unpin(cx) {
             then(self);
             progressed = true;
@@ -154,10 +160,10 @@ impl Topic {
 
     fn handle(&mut self, client: Arc<Client>, request: Request) {
         match request {
-            Request::Send(publish) => self.publish(client, publish),
+            Request::Send(publish) => self.publish_in_turn(client, publish),
             Request::Close { request_id } => self.detach(client, request_id),
             Request::Producer(command, schema_version) => self.add_producer(client, command, schema_version, false),
-            Request::Subscribe(command) => self.subscribe(client, command, false),
+            Request::Subscribe(command) => self.subscribe_in_turn(client, command),
             request => match self.consumers.get(&client.key).cloned() {
                 Some(subscription) => self.serve_consumer(subscription, client, request),
                 None => request.refuse(&client, Error::refused(ServerError::MetadataError, "Consumer not found")),
@@ -208,6 +214,12 @@ impl Topic {
 
     fn is_persistent(&self) -> bool {
         self.name.domain() == Domain::Persistent
+    }
+
+    fn stored_bytes(&self) -> u64 {
+        let segments = &self.log.segments;
+        let compacted_bytes = segments.compacted.as_ref().map_or(0, |compacted| compacted.bytes);
+        if self.is_persistent() { segments.end().bytes - segments.start().bytes + compacted_bytes } else { 0 }
     }
 
     fn partition(&self) -> Option<u32> {

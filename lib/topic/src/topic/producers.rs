@@ -8,6 +8,7 @@ use geminga_pulsar::proto::{CommandProducer, CommandProducerSuccess, ProducerAcc
 
 use super::Topic;
 use super::subscribe::check_properties;
+use super::throttling::Early;
 use crate::client::ClientKey;
 use crate::dedup::MAX_PRODUCERS;
 use crate::promise::{Owed, Promise};
@@ -24,6 +25,8 @@ pub(super) struct Producer {
     pub metadata: BTreeMap<String, String>,
     pub connected_ms: u64,
     pub accepted: Rate,
+    /// Its sends that wait for a rate. They go with it, unanswered.
+    pub early: VecDeque<Early>,
     /// How often it has reconnected.
     attempt: u64,
     topic_epoch: Option<u64>,
@@ -71,6 +74,7 @@ impl Topic {
             metadata: to_map(&command.metadata),
             connected_ms: self.now.wall_ms,
             accepted: Rate::new(self.now.instant),
+            early: VecDeque::new(),
             attempt: command.epoch(),
             topic_epoch: command.topic_epoch,
             request_id: command.request_id,
@@ -115,7 +119,7 @@ impl Topic {
         if self.config.encryption_required && !command.encrypted() {
             return Err(Error::refused(ServerError::MetadataError, format!("Encryption is required in {}", self.name)));
         }
-        self.check_backlog_quota()?;
+        self.check_quotas()?;
         let count = self.producers.attached.len() + self.producers.waiting.len();
         if self.config.max_producers.is_some_and(|limit| count as u64 >= limit) {
             return Err(Error::refused(

@@ -150,6 +150,8 @@ impl Topic {
         if end.entries > before.entries {
             let (messages, bytes) = (end.messages - before.messages, end.bytes - before.bytes);
             self.stored.record(messages, bytes, self.now.instant);
+            self.meter.count_in(messages, bytes);
+            self.credit_dispatch([messages, bytes]);
             self.work_done.fetch_add(work(end.entries - before.entries, bytes), Ordering::Relaxed);
             self.env.traffic.messages_in.inc_by(messages);
             self.env.traffic.bytes_in.inc_by(bytes);

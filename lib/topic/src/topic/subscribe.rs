@@ -154,6 +154,7 @@ impl Topic {
             (subscription.first_save, self.saver.has_new_cursor) = (self.saver.begun + 1, true);
         }
         self.subscriptions.insert(name.into(), subscription);
+        self.apply_rates_to(name);
         Ok(())
     }
 

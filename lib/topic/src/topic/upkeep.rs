@@ -12,7 +12,7 @@ use crate::dedup::Dedup;
 use crate::{Error, Index, QuotaAction, TopicConfig};
 
 const INTERVAL: Duration = Duration::from_secs(15);
-/// For a topic with a TTL or a backlog quota.
+/// For a topic with a TTL or a backlog quota, or whose tenant's storage is full.
 const BRISK_INTERVAL: Duration = Duration::from_secs(3);
 /// A subscription that has consumers is saved this often, so that its expiry counts from about the right time after a crash.
 const ACTIVITY_SAVE_INTERVAL_MS: u64 = 30_000;
@@ -89,7 +89,11 @@ impl Topic {
         if config.encryption_required && !self.config.encryption_required {
             self.dismiss_producers(&Error::Unloading);
         }
+        let has_new_rates = config.rates != self.config.rates;
         self.config = config;
+        if has_new_rates {
+            self.apply_rates();
+        }
         (self.upkeep.ttl, self.upkeep.age_quota, self.upkeep.next_at) =
             (Horizon::default(), Horizon::default(), self.now.instant);
         self.on_timer();
@@ -101,7 +105,8 @@ impl Topic {
         self.shed_if_stalled();
         if now >= self.upkeep.next_at {
             let config = &self.config;
-            let is_brisk = config.ttl.is_some() || config.size_quota.is_some() || config.age_quota.is_some();
+            let has_quota = config.size_quota.is_some() || config.age_quota.is_some();
+            let is_brisk = config.ttl.is_some() || has_quota || config.reached_storage_cap.is_some();
             self.upkeep.next_at = now + if is_brisk { BRISK_INTERVAL } else { INTERVAL }.min(config.idle_after);
             if self.ending.is_none() {
                 self.keep_up();
@@ -122,6 +127,11 @@ impl Topic {
         }
         self.enforce_limits();
         self.compact_if_due();
+        self.throttle.subscribes.forget_rested(now);
+        if self.config.reached_storage_cap.is_some() && self.is_persistent() {
+            // Only a closed ledger can be deleted.
+            self.log.rest();
+        }
         if now - self.upkeep.snapshot_at >= self.config.deduplication_snapshot_interval {
             self.upkeep.snapshot_at = now;
             self.saver.dedup |= self.saver.dedup_entries != Some(self.log.segments.end().entries);
@@ -207,7 +217,7 @@ impl Topic {
         {
             self.expire(std::iter::once(floor..self.log.segments.estimate_start_of_last(quota.limit / 10 * 9)));
         }
-        if let Err(error) = self.check_backlog_quota() {
+        if let Err(error) = self.check_quotas() {
             self.dismiss_producers(&error);
         }
     }
@@ -236,8 +246,13 @@ impl Topic {
         self.log.segments.estimate_bytes_from(self.slowest_floor())
     }
 
-    /// Whether the backlog allows producers.
-    pub(super) fn check_backlog_quota(&self) -> Result<(), Error> {
+    /// Whether the tenant's storage and the backlog allow producers.
+    pub(super) fn check_quotas(&self) -> Result<(), Error> {
+        if let Some(cap_bytes) = self.config.reached_storage_cap.filter(|_| self.is_persistent()) {
+            let tenant = self.name.namespace().tenant();
+            let why = format!("Tenant {tenant} has reached its storage quota of {cap_bytes} bytes");
+            return Err(Error::refused(ServerError::ProducerBlockedQuotaExceededError, why));
+        }
         let by_size = self.config.size_quota.filter(|quota| self.backlog_bytes() >= quota.limit.max(1));
         let by_age = self.config.age_quota.filter(|_| self.slowest_floor() < self.upkeep.age_quota.end);
         let code =
