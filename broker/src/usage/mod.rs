@@ -114,12 +114,13 @@ impl Shared {
     async fn sample_storage(&self, peaks: &mut BTreeMap<NamespaceName, (Hour, u64)>) {
         self.usage.sizes.forget_absent(&self.migrations).await;
         let hour = Hour::holding(wall_clock_ms());
-        peaks.retain(|_, (booked, _)| *booked == hour);
+        let before = std::mem::take(peaks);
         for (namespace, bytes) in self.usage.sizes.by_namespace() {
-            if peaks.get(&namespace).is_none_or(|&(_, peak)| bytes > peak) {
+            let booked = before.get(&namespace).filter(|(at, _)| *at == hour).map_or(0, |&(_, peak)| peak);
+            if bytes > booked {
                 self.usage.books.hold(&namespace, hour, bytes);
-                peaks.insert(namespace, (hour, bytes));
             }
+            peaks.insert(namespace, (hour, bytes.max(booked)));
         }
     }
 }

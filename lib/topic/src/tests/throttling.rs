@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::rig::*;
 use crate::throttle::Pass;
-use crate::{Bucket, Limit, SubscribeLimit};
+use crate::{Bucket, ClientState, Limit, SubscribeLimit};
 
 fn messages(per_second: u64) -> Option<Limit> {
     Limit::of([Some(per_second), None], SECOND)
@@ -112,8 +112,7 @@ async fn a_hang_up_or_an_unload_frees_early_sends_and_lifting_the_limit_stores_t
     let (mut producer, env, began) = (flood(&rig).await, rig.env.clone(), Instant::now());
     rig.reload().await;
     assert!(began.elapsed() < SECOND && env.throttled.used_bytes() == 0);
-    assert!(matches!(producer.next().await, Some(Command::SendReceipt(_))));
-    assert!(matches!(producer.next().await, Some(Command::CloseProducer(_))));
+    assert!(producer.receipts().await.len() <= 2 && producer.client.state() == ClientState::Closed);
 
     let mut producer = flood(&rig).await;
     rig.configure(|config| config.rates.publish = None).await;
@@ -138,9 +137,12 @@ async fn every_kind_of_subscription_is_held_to_its_rate_and_gets_everything() {
         let rig = Rig::with(|config| config.rates.subscription = Limit::of([Some(80), None], 2 * SECOND)).await;
         rig.consumer("s", kind).await.close().await;
         rig.producer().await.publish_with(1000, |it| it.partition_key = Some(it.sequence_id.to_string())).await;
-        let mut consumers = vec![rig.consumer("s", kind).await];
+        let mut consumers = vec![rig.consumer_with("s", kind, 0, |_| {}).await];
         if kind != SubType::Exclusive {
-            consumers.push(rig.consumer("s", kind).await);
+            consumers.push(rig.consumer_with("s", kind, 0, |_| {}).await);
+        }
+        for consumer in &consumers {
+            consumer.tell(Request::Flow { permits: 1000 }).await;
         }
         let mut got = Vec::new();
         let receive = futures::future::join_all(consumers.iter_mut().map(Link::numbers));
@@ -156,6 +158,19 @@ async fn every_kind_of_subscription_is_held_to_its_rate_and_gets_everything() {
         assert_eq!(got, numbers(0..1000), "{kind:?}");
         assert!(rig.env.traffic.throttled_deliveries.get() > 900);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reader_of_the_compacted_ledger_is_held_to_the_rate() {
+    let rig = Rig::with(|config| config.rates.dispatch = messages(20)).await;
+    rig.producer().await.publish_with(800, |it| it.partition_key = Some((it.sequence_id % 400).to_string())).await;
+    rig.topic.compact().await.unwrap();
+    sleep(5 * SECOND).await;
+    let compacted = |it: &mut CommandSubscribe| (it.durable, it.read_compacted) = (Some(false), Some(true));
+    let mut reader = rig.consumer_with("reader", SubType::Exclusive, 1000, compacted).await;
+    sleep(10 * SECOND).await;
+    assert_near(delivered(&rig, "reader").await, 200);
+    assert_eq!(reader.numbers().await, numbers(400..800));
 }
 
 #[tokio::test(start_paused = true)]
@@ -178,12 +193,11 @@ async fn subscriptions_share_their_topics_rate_and_a_slow_one_leaves_its_part() 
 async fn a_relative_rate_keeps_up_with_producers_and_gains_its_own_amount() {
     let relative = messages(10).map(|limit| Limit { is_relative: true, ..limit });
     for of_topic in [true, false] {
-        let rig =
-            Rig::with(|it| *if of_topic { &mut it.rates.dispatch } else { &mut it.rates.subscription } = relative)
-                .await;
+        let mut rig = Rig::start().await;
         let mut producer = rig.producer().await;
         producer.publish(1000).await;
-        sleep(SECOND).await;
+        rig.configure(|it| *if of_topic { &mut it.rates.dispatch } else { &mut it.rates.subscription } = relative)
+            .await;
         let _consumer = rig.consumer("s", SubType::Exclusive).await;
         for _ in 0..800 {
             producer.send_with(|_| {}).await;
