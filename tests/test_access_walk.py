@@ -86,7 +86,9 @@ def test_every_route_admits_just_whom_its_rule_names_and_the_audit_log_has_it_al
                 refusal = None if caller in ALLOWED[rule] else 403 if caller else 401
                 assert (status if status in (401, 403) else None) == refusal, (method, path, caller, status)
                 if refusal or method != "GET":
-                    expected["refusals" if refusal else "changes"][f"{method} {path}", caller, status] += 1
+                    expected["refusals" if status in range(400, 500) or status == 501 else "changes"][
+                        f"{method} {path}", caller, status
+                    ] += 1
             if path == "/admin/v2/namespaces/shop/orders":
                 shop.furnish("shop", ["c1"])
 

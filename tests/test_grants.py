@@ -78,6 +78,19 @@ def test_a_client_that_ignores_its_revocation_can_neither_read_nor_write(secure_
     until("both are audited", lambda: {entry["action"] for entry in secure_server.audit("refusals")} == expected)
 
 
+def test_padding_hides_no_change_from_the_audit_log_and_a_failure_is_none(secure_server):
+    secure_server.start()
+    path, before = "namespaces/shop/orders/permissions/evil", len(secure_server.audit("changes"))
+    padded = json.dumps(["produce"] * 1000 + ["consume"]) + " " * 5000
+    assert secure_server.request("POST", f"{'/' * 2000}{path}?token=hush", role="shop-admin", data=padded).ok
+    assert secure_server.request("POST", "/" * 20_000 + path, ["produce"], role="shop-admin").status_code == 414
+    assert secure_server.request("POST", "nothing?token=hush", role="stranger").status_code == 501
+    [entry] = secure_server.audit("changes")[before:]
+    assert (entry["action"], entry["body"]) == (f"POST /admin/v2/{path}?token=(secret)", ["produce", "consume"])
+    until("the others are refusals", lambda: [it["status"] for it in secure_server.audit("refusals")] == [414, 501])
+    assert "hush" not in str(secure_server.audit("refusals"))
+
+
 @pytest.fixture(scope="module")
 def region(tmp_path_factory):
     with secure_region(tmp_path_factory.mktemp("secure")) as region:

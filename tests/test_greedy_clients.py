@@ -5,6 +5,7 @@ import socket
 import struct
 from contextlib import ExitStack, suppress
 
+import pulsar
 import pytest
 
 from rig import wire
@@ -96,3 +97,43 @@ def test_frames_that_are_never_finished_give_their_memory_up(own_server, sockets
     until("no more than fit are left", evicted)
     slow[0].wait_closed()
     assert "slow to finish a frame" in own_server.process.log()
+
+
+def test_a_client_that_stops_reading_keeps_nothing_that_others_need(own_server):
+    stuck, other = own_server.new_topic(), own_server.new_topic()
+    asking = b"".join(wire.frame(39, {1: number, 2: stuck, 3: {1: "s", 3: b"", 4: 1}}) for number in range(150))
+    with wire.Connection(own_server.port) as connection:
+        connection.greet()
+        connection.socket.settimeout(3)
+        with suppress(TimeoutError):
+            for _ in range(2000):
+                connection.write(asking + wire.frame(wire.PING, {}) * 10_000)
+        own_server.producer(other, schema=pulsar.schema.StringSchema()).send("served")
+        assert "read nothing" not in own_server.process.log()
+
+
+def test_large_requests_that_wait_their_turn_count_against_their_client(secure_server):
+    topic = secure_server.start("--max-client-lookups=20")
+    with secure_server.by_hand("stranger") as connection:
+        # These use up four of the five seconds that a request may wait.
+        connection.write(wire.frame(wire.LOOKUP, {1: topic, 2: 1}) * 100)
+        connection.write(wire.frame(wire.LOOKUP, {1: "x" * 5_000_000, 2: 2}) * 10)
+        reasons = [connection.read(wire.LOOKUP_RESPONSE)[7] for _ in range(110)]
+    assert any(b"bytes of waiting requests" in reason for reason in reasons)
+
+
+def test_answers_that_are_not_read_count_against_their_client(own_server, sockets):
+    topic = own_server.new_topic()
+    own_server.consumer(topic).close()
+    own_server.producer(topic, compression_type=pulsar.CompressionType.ZSTD).send(bytes(60 << 20))
+    request = f"GET /admin/v2/{topic.replace('://', '/')}/examinemessage HTTP/1.1\r\nHost: h\r\n\r\n".encode()
+
+    def ask():
+        connection = sockets(wire.Connection(int(own_server.admin_url.rpartition(":")[2])))
+        connection.write(request)
+        return connection, int(connection.input.readline().split()[1])
+
+    connections, statuses = zip(*(ask() for _ in range(5)), strict=True)
+    assert statuses == (200, 200, 200, 200, 429)
+    connections[0].close()
+    until("there is room again", lambda: ask()[1] == 200)

@@ -4,6 +4,8 @@ import shutil
 import ssl
 import subprocess
 import time
+from collections import Counter
+from contextlib import ExitStack
 
 import pulsar
 import pytest
@@ -94,9 +96,9 @@ def test_a_key_is_rotated_without_a_restart(secure_server):
         replace(secrets / "next.key", new)
         until("both keys count", lambda: statuses() == [200, 200])
         replace(secrets / "token.key", b"too short")
-        until("it is noticed", lambda: "keeping the keys and passwords as before" in secure_server.process.log())
+        until("it is noticed", lambda: "keeping a key for tokens as before" in secure_server.process.log())
         assert statuses() == [200, 200]
-        replace(secrets / "token.key", b"")
+        (secrets / "token.key").unlink()
         assert b"not signed by a key" in connection.read(wire.ERROR)[3]
     assert statuses() == [401, 200]
 
@@ -162,11 +164,30 @@ def test_passwords_and_the_anonymous_role_work_on_ports_without_tls_too(secure_s
     with wire.Connection(port) as connection:
         connection.write(wire.frame(wire.CONNECT, {1: "by-hand", 3: "writer:hunter2", 5: "basic"}))
         connection.read(wire.CONNECTED)
+        replace(secure_server.secrets / "token.key", b"a mistake in another file")
         replace(passwords, b"")
         assert b"changed or removed" in connection.read(wire.ERROR)[3]
     with wire.Connection(port) as proxy:
-        proxy.write(wire.frame(wire.CONNECT, {1: "proxy", 3: secure_server.token("admin"), 5: "token", 7: "somebody"}))
+        proxy.write(wire.frame(wire.CONNECT, {1: "proxy", 7: "somebody"}))
         assert b"proxy" in proxy.read(wire.ERROR)[3]
+
+
+def test_a_guesser_is_told_nothing_quickly_and_locks_nobody_else_out(secure_server):
+    passwords, [port] = secure_server.secrets / "passwords", spare_ports(1)
+    passwords.write_text("".join(geminga("tokens", "password", "--role", role, stdin="right") for role in ["a", "b"]))
+    secure_server.start("--password-file", passwords, "--plain-port", port)
+
+    def attempt(credentials, source):
+        connection = stack.enter_context(wire.Connection(port, source=source))
+        connection.write(wire.frame(wire.CONNECT, {1: "by-hand", 3: credentials, 5: "basic"}))
+        return connection
+
+    with ExitStack() as stack:
+        guesses = [attempt(f"a:guess-{number}", "127.0.0.2") for number in range(200)]
+        attempt("b:right", "127.0.0.1").read(wire.CONNECTED)
+        codes = Counter(guess.read(wire.ERROR)[2] for guess in guesses)
+    assert codes.keys() == {wire.AUTHENTICATION_ERROR, wire.TOO_MANY_REQUESTS}
+    assert codes[wire.AUTHENTICATION_ERROR] < 100
 
 
 def test_a_certificate_is_replaced_without_a_restart_or_a_lost_connection(secure_server):

@@ -8,9 +8,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::stream::FuturesUnordered;
-use futures::{FutureExt, StreamExt};
-use geminga_auth::{Caller, Pass};
+use geminga_auth::{Caller, Held, Pass};
 use geminga_node::{Listener, Lobby, Origin, Seat};
 use geminga_pulsar::Command;
 use geminga_pulsar::proto::{CommandConnect, CommandError, CommandPing, CommandPong, ServerError};
@@ -59,7 +57,7 @@ impl Shared {
 
     async fn greet(&self, line: &mut Line, origin: Origin) -> Result<(CommandConnect, Pass), End> {
         loop {
-            match line.next_command()? {
+            match line.next_command()?.map(|(command, _)| command) {
                 Some(Command::Connect(connect)) => {
                     let pass = self.guard.admit(&connect, origin).await.map_err(End::Refused)?;
                     return Ok((CommandConnect::clone(&connect), pass));
@@ -73,7 +71,7 @@ impl Shared {
     }
 
     async fn converse(
-        &self,
+        self: &Arc<Self>,
         line: &mut Line,
         origin: Origin,
         seat: Seat,
@@ -89,7 +87,7 @@ impl Shared {
             End::Refused(CommandError { request_id: u64::MAX, error: ServerError::TooManyRequests.into(), message })
         })?;
         line.push(connect.answer(self.max_message_bytes()));
-        let (challenge, challenges) = mpsc::channel(1);
+        let ((challenge, challenges), pass) = (mpsc::channel(1), Arc::new(pass));
         tokio::select! {
             biased;
             error = pass.lapsed(|command| drop(challenge.try_send(command))) => Err(End::Refused(error)),
@@ -98,25 +96,34 @@ impl Shared {
     }
 
     async fn serve(
-        &self,
+        self: &Arc<Self>,
         line: &mut Line,
-        pass: &Pass,
+        pass: &Arc<Pass>,
         mut challenges: mpsc::Receiver<Command>,
     ) -> Result<Infallible, End> {
-        let large_answers = Semaphore::new(MAX_LARGE_ANSWERS);
-        let (mut under_way, mut is_pinged) = (FuturesUnordered::new(), false);
+        let large_answers = Arc::new(Semaphore::new(MAX_LARGE_ANSWERS));
+        // Tasks, so that what they hold of the process is given back even while the client reads nothing.
+        let (mut under_way, mut is_pinged) = (JoinSet::new(), false);
         loop {
-            while let Some(command) = line.next_command()? {
-                match self.take(command, pass).await? {
+            while let Some((command, frame_bytes)) = line.next_command()? {
+                match self.take(command, frame_bytes, pass).await? {
                     Taken::Answer(answer) => line.push(answer),
-                    Taken::Later(query, delay) => {
-                        under_way.push(Box::pin(self.ask_cluster(query, delay, pass, &large_answers)))
+                    Taken::Later(query, delay, held) => {
+                        let (shared, pass, large_answers) = (self.clone(), pass.clone(), large_answers.clone());
+                        under_way.spawn(async move {
+                            if !delay.is_zero() {
+                                tokio::time::sleep(delay).await;
+                            }
+                            let is_large = matches!(query, Command::GetTopicsOfNamespace(_) | Command::GetSchema(_));
+                            let turn = if is_large { large_answers.acquire_owned().await.ok() } else { None };
+                            (shared.ask_cluster(query, &pass).await, turn, held)
+                        });
                     }
                     Taken::Nothing => {}
                 }
             }
             while line.unwritten_bytes() < READ_BYTES
-                && let Some(Some(answer)) = under_way.next().now_or_never()
+                && let Some(Ok((answer, ..))) = under_way.try_join_next()
             {
                 line.push(answer);
             }
@@ -125,7 +132,7 @@ impl Shared {
             tokio::select! {
                 biased;
                 Some(challenge) = challenges.recv() => line.push(challenge),
-                Some(answer) = under_way.next() => line.push(answer),
+                Some(Ok((answer, ..))) = under_way.join_next() => line.push(answer),
                 read = timeout(KEEP_ALIVE_INTERVAL, line.fill()), if has_room => match read {
                     Ok(read) => is_pinged = read.map(|()| false)?,
                     Err(_) if std::mem::replace(&mut is_pinged, true) => return Err(End::Closed),
@@ -135,7 +142,7 @@ impl Shared {
         }
     }
 
-    async fn take(&self, command: Command, pass: &Pass) -> Result<Taken, End> {
+    async fn take(&self, command: Command, frame_bytes: usize, pass: &Pass) -> Result<Taken, End> {
         let refuse = |request_id| {
             let message = "this is a lookup service, which carries no messages: look the topic up".into();
             Taken::Answer(CommandError { request_id, error: ServerError::NotAllowedError.into(), message }.into())
@@ -154,11 +161,11 @@ impl Shared {
             | Command::GetSchema(_)
             | Command::GetOrCreateSchema(_) => {
                 self.metrics.queries.inc();
-                match pass.pace(command.name()) {
-                    Ok(Duration::ZERO) => self
-                        .redirect(&command, &pass.caller)
-                        .map_or(Taken::Later(command, Duration::ZERO), Taken::Answer),
-                    Ok(delay) => Taken::Later(command, delay),
+                match pass.queue(command.name(), frame_bytes) {
+                    Ok((delay, held)) => {
+                        let at_once = delay.is_zero().then(|| self.redirect(&command, &pass.caller)).flatten();
+                        at_once.map_or(Taken::Later(command, delay, held), Taken::Answer)
+                    }
                     Err(reason) => Taken::Answer(command.query_failure(ServerError::TooManyRequests, reason)),
                 }
             }
@@ -179,12 +186,7 @@ impl Shared {
         Some(lookup.naming_both(self.directory.gateway(&cluster).ok()?.try_link()?.broker.service_urls(), false))
     }
 
-    async fn ask_cluster(&self, query: Command, delay: Duration, pass: &Pass, large_answers: &Semaphore) -> Command {
-        if !delay.is_zero() {
-            tokio::time::sleep(delay).await;
-        }
-        let is_large = matches!(query, Command::GetTopicsOfNamespace(_) | Command::GetSchema(_));
-        let _turn = if is_large { large_answers.acquire().await.ok() } else { None };
+    async fn ask_cluster(&self, query: Command, pass: &Pass) -> Command {
         let answer = async {
             let gateway = self.gateway_for(query.query_namespace().as_ref()).await?;
             let Command::Lookup(lookup) = &query else { return Ok(gateway.relay_for(&pass.caller, &query).await?) };
@@ -206,6 +208,6 @@ impl Shared {
 enum Taken {
     Answer(Command),
     /// After its client's rate has let it through.
-    Later(Command, Duration),
+    Later(Command, Duration, Option<Held>),
     Nothing,
 }

@@ -32,10 +32,11 @@ impl Line {
         Self { stream, input: BytesMut::new(), output: BytesMut::new() }
     }
 
-    /// Of those that have been read.
-    pub fn next_command(&mut self) -> Result<Option<Command>, End> {
+    /// Of those that have been read, with the size of its frame.
+    pub fn next_command(&mut self) -> Result<Option<(Command, usize)>, End> {
+        let before = self.input.len();
         let frame = decode(&mut self.input, MAX_FRAME_BYTES).map_err(|cause| End::Protocol(cause.to_string()))?;
-        Ok(frame.map(|frame| frame.command))
+        Ok(frame.map(|frame| (frame.command, before - self.input.len())))
     }
 
     /// Reads once. Safe to cancel.

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use geminga_auth::{Denied, Need, Pass};
+use geminga_auth::{Denied, Held, Need, Pass};
 use geminga_model::TopicName;
 use geminga_pulsar::proto::ServerError;
 use geminga_topic::{Client, ClientState, Error, Outbox, Request, TopicHandle};
@@ -45,13 +45,15 @@ impl Access {
         Arc::new(Self { pass, granted: Mutex::default() })
     }
 
-    /// Waits for the client's turn to ask something.
-    pub fn turn(&self, action: &str) -> Result<impl Future<Output = ()> + use<>, Error> {
-        let delay = self.pass.pace(action).map_err(|reason| Error::refused(ServerError::TooManyRequests, reason))?;
+    /// Waits for the client's turn to ask something. What it gives is to be kept until that has been answered.
+    pub fn turn(&self, action: &str, frame_bytes: usize) -> Result<impl Future<Output = Option<Held>> + use<>, Error> {
+        let queued = self.pass.queue(action, frame_bytes);
+        let (delay, held) = queued.map_err(|reason| Error::refused(ServerError::TooManyRequests, reason))?;
         Ok(async move {
             if !delay.is_zero() {
                 tokio::time::sleep(delay).await;
             }
+            held
         })
     }
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use futures::TryFutureExt;
-use geminga_auth::Need;
+use geminga_auth::{Held, Need};
 use geminga_model::TopicName;
 use geminga_pulsar::proto::{CommandProducer, CommandProducerSuccess, CommandSubscribe, CommandSuccess, ServerError};
 use geminga_topic::{Client, ClientState, Error, Request, TopicHandle};
@@ -52,6 +52,7 @@ pub(super) struct Opened {
     role: Role,
     id: u64,
     need: Need,
+    _held: Option<Held>,
     client: Arc<Client>,
     topic: TopicHandle,
     request: Request,
@@ -104,7 +105,7 @@ impl Session {
     {
         let (client, outbox) = (Client::new(id, self.outbox.clone()), self.outbox.clone());
         let is_busy = self.under_way.len() >= MAX_REQUESTS_UNDER_WAY;
-        let (shared, access) = (self.shared.clone(), self.access.clone());
+        let (shared, access, frame_bytes) = (self.shared.clone(), self.access.clone(), self.frame_bytes);
         let attachments = self.attachments(role);
         let name = match attachments.get(&id).map(|known| (known.client.state(), &known.welcome)) {
             Some((ClientState::Open, Some(welcome))) => {
@@ -123,7 +124,7 @@ impl Session {
             }
             _ => name,
         };
-        let ((need, name), turn) = match name.and_then(|name| Ok((name, access.turn(role.command())?))) {
+        let ((need, name), turn) = match name.and_then(|name| Ok((name, access.turn(role.command(), frame_bytes)?))) {
             Ok(opening) => opening,
             Err(error) => return client.refuse(request_id, error),
         };
@@ -137,9 +138,11 @@ impl Session {
         attachments.insert(id, Attachment { client: client.clone(), topic: None, welcome: None });
         let loading = load(shared.clone(), name.clone());
         self.spawn(async move {
-            turn.await;
+            let held = turn.await;
             match access.permit(&shared, role, &name, &need).and_then(|()| loading).await {
-                Ok((topic, request)) => return Some(Box::new(Opened { role, id, need, client, topic, request })),
+                Ok((topic, request)) => {
+                    return Some(Box::new(Opened { _held: held, role, id, need, client, topic, request }));
+                }
                 Err(error) => client.refuse(request_id, error),
             }
             None
@@ -147,7 +150,7 @@ impl Session {
     }
 
     /// Hands a producer or consumer to its topic, unless the client has closed it meanwhile.
-    pub async fn attach(&mut self, Opened { role, id, need, client, topic, request }: Opened) {
+    pub async fn attach(&mut self, Opened { role, id, need, client, topic, request, .. }: Opened) {
         if let Err(error) = self.access.keep(&self.shared, role, need, &client, &topic) {
             return request.refuse(&client, error);
         }

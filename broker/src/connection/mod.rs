@@ -169,7 +169,7 @@ impl Shared {
 
     async fn greet(&self, reader: &mut Reader, origin: Origin, room: &Room) -> Result<Admitted, End> {
         let connect = loop {
-            match reader.next_frame(CommandConnect::MAX_BYTES)?.map(|frame| frame.command) {
+            match reader.next_frame(CommandConnect::MAX_BYTES)?.map(|(frame, _)| frame.command) {
                 Some(Command::Connect(connect)) => break connect,
                 Some(other) => {
                     return Err(End::Protocol(format!("its first command is {}, not Connect", other.name())));

@@ -1,5 +1,6 @@
 //! Questions that any broker answers: lookups, partitions, topic lists and schemas.
 
+use std::future::poll_fn;
 use std::time::Duration;
 
 use geminga_auth::{Caller, Denied, Need};
@@ -37,7 +38,7 @@ impl Session {
         let (shared, access, outbox) = (self.shared.clone(), self.access.clone(), self.outbox.clone());
         let (mut command, large_answers): (Command, _) = (query.clone().into(), self.large_answers.clone());
         let turn = match self.under_way.len() {
-            ..MAX_REQUESTS_UNDER_WAY => access.turn(command.name()),
+            ..MAX_REQUESTS_UNDER_WAY => access.turn(command.name(), self.frame_bytes),
             _ => {
                 Err(Error::refused(ServerError::TooManyRequests, "too many requests are under way on this connection"))
             }
@@ -49,10 +50,13 @@ impl Session {
         let caller = access.pass.caller.on_behalf(command.query_principal().and_then(|it| it.as_deref()));
         self.spawn(async move {
             let answering = async {
-                turn.await;
+                let _held = turn.await;
                 // A node's connection carries the questions of all its clients, and it limits each of those.
                 let is_limited = Q::IS_LARGE && access.pass.caller != Caller::Node;
                 let _turn = if is_limited { large_answers.acquire().await.ok() } else { None };
+                if is_limited {
+                    poll_fn(|cx| outbox.poll_answers_taken(cx)).await;
+                }
                 answer_anywhere(&query, &command, &caller, &shared).await
             };
             let answer = tokio::time::timeout(QUERY_PATIENCE, answering).await;

@@ -13,6 +13,7 @@ use geminga_pulsar::{Command, FRAME_OVERHEAD_BYTES, Frame};
 use geminga_topic::{Outbox, Request};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, interval_at};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::access::Access;
 use super::attachments::{Attachment, Opened, Role};
@@ -39,6 +40,8 @@ pub(super) struct Session {
     /// Queries answer the client themselves, and give `None`.
     pub under_way: FuturesUnordered<BoxFuture<'static, Option<Box<Opened>>>>,
     pub sends: Sends,
+    /// The size of the frame that is being handled.
+    pub frame_bytes: usize,
 }
 
 impl Session {
@@ -53,6 +56,7 @@ impl Session {
             consumers: HashMap::new(),
             under_way: FuturesUnordered::new(),
             sends,
+            frame_bytes: 0,
         }
     }
 
@@ -62,7 +66,8 @@ impl Session {
         keep_alive.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         let mut silent_ticks = 0;
         loop {
-            while let Some(frame) = reader.next_frame(max_frame_bytes)? {
+            while let Some((frame, bytes)) = reader.next_frame(max_frame_bytes)? {
+                self.frame_bytes = bytes;
                 self.handle(frame).await?;
             }
             poll_fn(|cx| self.outbox.poll_answers_taken(cx)).await;
@@ -134,7 +139,8 @@ impl Session {
         }
     }
 
+    /// As a task, so that what it holds of the process is given back even while the connection is held up.
     pub fn spawn(&mut self, work: impl Future<Output = Option<Box<Opened>>> + Send + 'static) {
-        self.under_way.push(work.boxed());
+        self.under_way.push(AbortOnDropHandle::new(tokio::spawn(work)).map(|done| done.ok().flatten()).boxed());
     }
 }

@@ -39,8 +39,11 @@ impl Reader {
         Self { socket, buffer: BytesMut::new(), appetite_bytes: MIN_READ_BYTES, unfinished, seat: None }
     }
 
-    pub fn next_frame(&mut self, max_frame_bytes: usize) -> Result<Option<Frame>, FrameError> {
-        Ok(decode(&mut self.buffer, max_frame_bytes)?.inspect(|_| self.seat = None))
+    /// With its size.
+    pub fn next_frame(&mut self, max_frame_bytes: usize) -> Result<Option<(Frame, usize)>, FrameError> {
+        let before = self.buffer.len();
+        let frame = decode(&mut self.buffer, max_frame_bytes)?.inspect(|_| self.seat = None);
+        Ok(frame.map(|frame| (frame, before - self.buffer.len())))
     }
 
     /// Reads once, after every whole frame has been taken. Safe to cancel.

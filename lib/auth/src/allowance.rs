@@ -14,6 +14,9 @@ const BURST: Duration = Duration::from_secs(1);
 /// A request that would have to wait longer for its turn is refused.
 const MAX_DELAY: Duration = Duration::from_secs(5);
 
+/// What one client's waiting requests and unread HTTP answers may take together.
+const MAX_HELD_BYTES: u32 = 256 << 20;
+
 /// For each client; `None` is no limit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Caps {
@@ -33,10 +36,22 @@ pub(crate) enum Client {
 pub(crate) enum Holding {
     Connection,
     HttpRequest,
+    Memory { bytes: usize },
+}
+
+impl Holding {
+    /// Its place in an account, and how much it adds there.
+    fn entry(self) -> (usize, u32) {
+        match self {
+            Self::Connection => (0, 1),
+            Self::HttpRequest => (1, 1),
+            Self::Memory { bytes } => (2, bytes.min(MAX_HELD_BYTES as usize) as u32),
+        }
+    }
 }
 
 struct Account {
-    held: [u32; 2],
+    held: [u32; 3],
     /// When its requests so far would have been paid for, at the rate.
     paid_until: Instant,
 }
@@ -46,8 +61,8 @@ pub(crate) struct Allowances {
     accounts: Mutex<HashMap<Client, Account>>,
 }
 
-/// One connection or request, until it is dropped.
-pub(crate) struct Held(Arc<Allowances>, Client, Holding);
+/// Part of a client's allowance, until it is dropped.
+pub struct Held(Arc<Allowances>, Client, Holding);
 
 impl Allowances {
     pub fn new(caps: Caps) -> Arc<Self> {
@@ -58,25 +73,34 @@ impl Allowances {
         let (mut accounts, now) = (self.accounts.lock(), Instant::now());
         // Accounts that owe nothing go when the table would grow.
         if accounts.len() == accounts.capacity() {
-            accounts.retain(|_, account| account.held != [0; 2] || account.paid_until > now);
+            accounts.retain(|_, account| account.held != [0; 3] || account.paid_until > now);
             let kept = accounts.len();
             accounts.reserve(kept + 1);
         }
-        change(accounts.entry(client.clone()).or_insert(Account { held: [0; 2], paid_until: now }), now)
+        change(accounts.entry(client.clone()).or_insert(Account { held: [0; 3], paid_until: now }), now)
     }
 
     pub fn hold(self: &Arc<Self>, client: &Client, holding: Holding) -> Result<Held, String> {
         let (cap, what) = match holding {
             Holding::Connection => (self.caps.connections, "connections"),
             Holding::HttpRequest => (self.caps.http_requests_under_way, "HTTP requests under way"),
+            Holding::Memory { .. } => (NonZeroU32::new(MAX_HELD_BYTES), "bytes of waiting requests and unread answers"),
         };
-        self.with(client, |account, _| match (&mut account.held[holding as usize], cap) {
-            (held, Some(cap)) if *held >= cap.get() => Err(format!("a client may have {cap} {what} on this server")),
+        let (place, amount) = holding.entry();
+        self.with(client, |account, _| match (&mut account.held[place], cap) {
+            (held, Some(cap)) if *held + amount > cap.get() => {
+                Err(format!("a client may have {cap} {what} on this server"))
+            }
             (held, _) => {
-                *held += 1;
+                *held += amount;
                 Ok(Held(self.clone(), client.clone(), holding))
             }
         })
+    }
+
+    /// How long it is until the client has a request to spare.
+    pub fn debt(&self, client: &Client) -> Duration {
+        self.with(client, |account, now| account.paid_until.saturating_duration_since(now + BURST))
     }
 
     /// Counts a request, and says how long it must wait.
@@ -96,6 +120,7 @@ impl Allowances {
 
 impl Drop for Held {
     fn drop(&mut self) {
-        self.0.with(&self.1, |account, _| account.held[self.2 as usize] -= 1);
+        let (place, amount) = self.2.entry();
+        self.0.with(&self.1, |account, _| account.held[place] -= amount);
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! The two kinds have files of their own, so that no flood of refusals pushes a change out.
 
+use std::collections::HashSet;
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
 use std::net::SocketAddr;
@@ -26,8 +27,10 @@ const MAX_QUEUED_LINES: usize = 4096;
 const SYNC_PATIENCE: Duration = Duration::from_secs(5);
 const MAX_REFUSALS_PER_SECOND: u32 = 1000;
 const MAX_TEXT_CHARS: usize = 1024;
+/// A change with a longer path and query is refused, since it could not be recorded.
+pub(crate) const MAX_TARGET_BYTES: usize = 16 << 10;
 const MAX_BODY_BYTES: usize = 4 << 10;
-/// A field of a body whose name has one of these is not recorded.
+/// A parameter, or a field of a body, whose name has one of these is not recorded.
 const SECRET_NAMES: &[&str] = &["secret", "credential", "password", "token", "authenticationparameters"];
 
 #[derive(Serialize)]
@@ -54,6 +57,18 @@ impl Entry {
         Self { time, role, address, action, status: None, reason: None, body: None, omitted: None }
     }
 
+    /// For a request that may change something. Padding in it hides nothing.
+    pub fn of_change(role: Option<&str>, address: SocketAddr, head: &http::request::Parts, body: &[u8]) -> Self {
+        let shown = |pair: &str| match pair.split_once('=') {
+            Some((name, _)) if is_secret(name) => format!("{name}=(secret)"),
+            _ => pair.to_owned(),
+        };
+        let query =
+            head.uri.query().map(|query| format!("?{}", query.split('&').map(shown).collect::<Vec<_>>().join("&")));
+        let action = action_of(head) + &query.unwrap_or_default();
+        Self { action, ..Self::new(role, address, "") }.with_body(body)
+    }
+
     pub fn answered(self, status: http::StatusCode) -> Self {
         Self { status: Some(status.as_u16()), ..self }
     }
@@ -63,8 +78,12 @@ impl Entry {
     }
 
     pub fn with_body(self, body: &[u8]) -> Self {
-        let parsed = (body.len() <= MAX_BODY_BYTES).then(|| serde_json::from_slice(body).ok()).flatten();
-        let shown = || parsed.map_or_else(|| format!("({} bytes)", body.len()).into(), without_secrets);
+        let parsed = serde_json::from_slice(body).ok().map(without_secrets);
+        let shown = || {
+            parsed
+                .filter(|it| it.to_string().len() <= MAX_BODY_BYTES)
+                .unwrap_or_else(|| format!("({} bytes)", body.len()).into())
+        };
         Self { body: (!body.is_empty()).then(shown), ..self }
     }
 
@@ -73,14 +92,30 @@ impl Entry {
     }
 }
 
+/// The method and the path, as routes read it.
+pub(crate) fn action_of(head: &http::request::Parts) -> String {
+    let parts: Vec<_> = head.uri.path().split('/').filter(|part| !part.is_empty()).collect();
+    format!("{} /{}", head.method, parts.join("/"))
+}
+
+fn is_secret(name: &str) -> bool {
+    SECRET_NAMES.iter().any(|part| name.to_lowercase().contains(part))
+}
+
+/// Lists in bodies are sets, so what one repeats goes too.
 fn without_secrets(value: Value) -> Value {
     let shown = |(name, value): (String, Value)| {
-        let is_secret = !value.is_null() && SECRET_NAMES.iter().any(|part| name.to_lowercase().contains(part));
-        (name, if is_secret { "(secret)".into() } else { without_secrets(value) })
+        let value = if !value.is_null() && is_secret(&name) { "(secret)".into() } else { without_secrets(value) };
+        (name, value)
     };
+    let mut seen = HashSet::new();
     match value {
         Value::Object(fields) => fields.into_iter().map(shown).collect(),
-        Value::Array(items) => items.into_iter().map(without_secrets).collect(),
+        Value::Array(items) => items
+            .into_iter()
+            .filter(|it| it.as_str().is_none_or(|text| seen.insert(text.to_owned())))
+            .map(without_secrets)
+            .collect(),
         other => other,
     }
 }

@@ -13,7 +13,7 @@ use prometheus::{IntCounter, IntCounterVec, Opts};
 
 use crate::allowance::{Allowances, Client, Held, Holding};
 use crate::audit::{Audit, Entry};
-use crate::identity::{Authenticator, Credentials, Identity};
+use crate::identity::{Authenticator, Credentials, Failure, Identity};
 use crate::{Caller, Caps, Denied, Error, Grants, Need, Providers};
 
 /// The default asks nobody who they are, and limits nobody.
@@ -49,13 +49,17 @@ pub(crate) enum Ground {
     Identity,
     Rights,
     Limit,
+    /// A change that its route has turned down.
+    Request,
 }
 
 impl Guard {
     pub fn start(config: Config) -> Result<Self, Error> {
         let valid = "a metric has a valid name";
-        let refusals =
-            Opts::new("geminga_access_refusals_total", "Callers refused, for their identity, their rights or a limit");
+        let refusals = Opts::new(
+            "geminga_access_refusals_total",
+            "Refusals: for a caller's identity, its rights, a limit, or a change that cannot be made",
+        );
         let metrics = Metrics {
             refusals: IntCounterVec::new(refusals, &["ground"]).expect(valid),
             delayed: IntCounter::new("geminga_access_delayed_total", "Requests held back by a client's rate")
@@ -105,12 +109,12 @@ impl Guard {
         &self,
         origin: &Origin,
         credentials: &Credentials,
-    ) -> Result<(Caller, Option<Identity>), String> {
+    ) -> Result<(Caller, Option<Identity>), Failure> {
         match &self.0.authenticator {
             _ if origin.proof == Proof::Node => Ok((Caller::Node, None)),
             None => Ok((Caller::Unchecked, None)),
             Some(authenticator) => {
-                let identity = authenticator.identify(credentials, &origin.proof).await?;
+                let identity = authenticator.identify(credentials, origin).await?;
                 Ok((Caller::Role(identity.role.clone()), Some(identity)))
             }
         }
@@ -139,7 +143,11 @@ impl Guard {
     /// A request that a node has passed on is recorded by that node, which knows the client's address.
     pub(crate) fn note_refusal(&self, origin: &Origin, ground: Ground, entry: impl FnOnce() -> Entry) {
         if origin.proof != Proof::Node {
-            self.0.metrics.refusals.with_label_values(&[["identity", "rights", "limit"][ground as usize]]).inc();
+            self.0
+                .metrics
+                .refusals
+                .with_label_values(&[["identity", "rights", "limit", "request"][ground as usize]])
+                .inc();
             self.0.audit.iter().zip([entry]).for_each(|(audit, entry)| audit.refusal(entry()));
         }
     }

@@ -16,17 +16,16 @@ use http::{Extensions, HeaderMap, HeaderValue, StatusCode, header};
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode, utf8_percent_encode};
 use tokio::time::{sleep, timeout};
 
-use crate::allowance::Holding;
-use crate::audit::Entry;
+use crate::allowance::{Held, Holding};
+use crate::audit::{Entry, MAX_TARGET_BYTES, action_of};
 use crate::guard::Ground;
-use crate::identity::Credentials;
+use crate::identity::{Credentials, Failure};
 use crate::{Caller, Guard, Need, NoGrants};
 
 /// With a request that a node passes on: the role that it came from.
 const ROLE_HEADER: &str = "x-geminga-role";
 const MAX_BODY_BYTES: usize = 1 << 20;
 const BODY_PATIENCE: Duration = Duration::from_secs(10);
-const MAX_REASON_BYTES: usize = 64 << 10;
 
 /// Who has made a request that has come through [`Guard::protect`].
 pub fn caller(extensions: &Extensions) -> Caller {
@@ -106,7 +105,7 @@ impl Guard {
             return refusal(StatusCode::INTERNAL_SERVER_ERROR, "the request's connection is unknown");
         };
         // Nothing here takes credentials from a query, and a stranger's mistake must not put any into the log.
-        let bare = format!("{} {}", head.method, head.uri.path());
+        let bare = action_of(&head);
         let refuse = |role: Option<&str>, ground, status: StatusCode, reason: &str| {
             let entry = || Entry::new(role, origin.address, &bare).answered(status).because(reason);
             self.note_refusal(&origin, ground, entry);
@@ -114,7 +113,8 @@ impl Guard {
         };
         let sender = match self.identify(&origin, &credentials(&head.headers)).await {
             Ok((sender, _)) => sender,
-            Err(reason) => return refuse(None, Ground::Identity, StatusCode::UNAUTHORIZED, &reason),
+            Err(Failure::Wrong(reason)) => return refuse(None, Ground::Identity, StatusCode::UNAUTHORIZED, &reason),
+            Err(busy) => return refuse(None, Ground::Limit, StatusCode::TOO_MANY_REQUESTS, &busy.reason()),
         };
         let counted = self.hold(&sender, &origin, Holding::HttpRequest);
         let _held = match counted.and_then(|held| Ok((held, self.pace(&sender, &origin)?))) {
@@ -126,24 +126,57 @@ impl Guard {
         head.extensions.insert(sender.on_behalf(vouched.as_deref()));
         let mut change = None;
         if let Some(audit) = self.0.audit.as_ref().filter(|_| !head.method.is_safe() && origin.proof != Proof::Node) {
+            if head.uri.path_and_query().is_some_and(|target| target.as_str().len() > MAX_TARGET_BYTES) {
+                return refuse(
+                    sender.role(),
+                    Ground::Limit,
+                    StatusCode::URI_TOO_LONG,
+                    "the path and query are over 16 KiB",
+                );
+            }
             let bytes = match read_body(body).await {
                 Ok(bytes) => bytes,
                 Err((status, reason)) => return refuse(sender.role(), Ground::Limit, status, &reason),
             };
-            let action = format!("{} {}", head.method, head.uri);
-            change = Some((audit, Entry::new(sender.role(), origin.address, &action).with_body(&bytes)));
+            change = Some((audit, Entry::of_change(sender.role(), origin.address, &head, &bytes)));
             body = bytes.into();
         }
-        let response = next.run(Request::from_parts(head, body)).await;
-        if response.status() == StatusCode::FORBIDDEN {
-            let body = axum::body::to_bytes(response.into_body(), MAX_REASON_BYTES).await.unwrap_or_default();
+        let is_read = head.method.is_safe();
+        let (head, body) = next.run(Request::from_parts(head, body)).await.into_parts();
+        // Every route answers with bytes that it already has.
+        let (status, body) = (head.status, axum::body::to_bytes(body, usize::MAX).await.unwrap_or_default());
+        let reason = || {
             let body = serde_json::from_slice::<serde_json::Value>(&body).unwrap_or_default();
-            let reason = body["reason"].as_str().unwrap_or("this is forbidden");
-            return refuse(sender.role(), Ground::Rights, StatusCode::FORBIDDEN, reason);
+            body["reason"].as_str().unwrap_or_default().to_owned()
+        };
+        match change {
+            _ if status == StatusCode::FORBIDDEN => return refuse(sender.role(), Ground::Rights, status, &reason()),
+            // Anybody can send these, and they must not push real changes out of the log.
+            Some(_) if status.is_client_error() || status == StatusCode::NOT_IMPLEMENTED => {
+                drop(refuse(sender.role(), Ground::Request, status, &reason()));
+            }
+            Some((audit, entry)) => audit.change(entry.answered(status)).await,
+            None => {}
         }
-        if let Some((audit, entry)) = change {
-            audit.change(entry.answered(response.status())).await;
-        }
-        response
+        let body = match self.hold(&sender, &origin, Holding::Memory { bytes: body.len() }) {
+            Ok(held) => Bytes::from_owner(Unread { body, _held: held }),
+            Err(reason) if is_read => {
+                return refuse(sender.role(), Ground::Limit, StatusCode::TOO_MANY_REQUESTS, &reason);
+            }
+            Err(_) => body,
+        };
+        Response::from_parts(head, body.into())
+    }
+}
+
+/// An answer, which counts against its client until it has been written.
+struct Unread {
+    body: Bytes,
+    _held: Option<Held>,
+}
+
+impl AsRef<[u8]> for Unread {
+    fn as_ref(&self) -> &[u8] {
+        &self.body
     }
 }

@@ -1,19 +1,28 @@
 //! From credentials to a role.
 
+use std::net::IpAddr;
+use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use geminga_node::secrets::Reloading;
+use futures::FutureExt;
+use futures::future::select_all;
+use geminga_node::Origin;
+use geminga_node::secrets::{Reloading, Secret};
 use geminga_node::tls::Proof;
 use tokio::sync::Semaphore;
 
+use crate::allowance::{Allowances, Client};
 use crate::passwords::Passwords;
 use crate::tokens::{self, Key};
-use crate::{Error, check_role};
+use crate::{Caps, Error, check_role};
 
 /// One password is hashed at a time, so that guessing takes one core at most. Others wait this long for a turn.
 const HASHING_PATIENCE: Duration = Duration::from_secs(5);
+const MAX_WAITING_PASSWORDS: usize = 1024;
+/// From one address. While it is beyond that, none of its passwords is looked at, so a quick "right" tells a guesser nothing.
+const GUESSES_PER_SECOND: u32 = 5;
 
 /// The ways in which a caller may show who it is. With none, a server asks nobody.
 #[derive(Clone, Debug, Default)]
@@ -57,44 +66,89 @@ pub(crate) struct Identity {
     hash: Option<String>,
 }
 
+/// Why credentials are not accepted.
+pub(crate) enum Failure {
+    Wrong(String),
+    /// They have not been looked at, and the caller should try again.
+    Busy,
+}
+
+impl<T: Into<String>> From<T> for Failure {
+    fn from(reason: T) -> Self {
+        Self::Wrong(reason.into())
+    }
+}
+
+impl Failure {
+    pub fn reason(self) -> String {
+        match self {
+            Self::Wrong(reason) => reason,
+            Self::Busy => "too many passwords are being tried; try again".into(),
+        }
+    }
+}
+
+/// Each file is followed by itself, so that a mistake in one holds up no revocation in another.
+#[derive(Clone)]
 pub(crate) struct Known {
-    keys: Vec<Key>,
-    passwords: Passwords,
+    /// A file that is empty, or has gone, is a place for the next key.
+    keys: Vec<Reloading<Option<Key>>>,
+    passwords: Reloading<Passwords>,
+}
+
+impl Known {
+    pub async fn changed(&mut self) {
+        let keys = self.keys.iter_mut().map(|key| key.changed().boxed());
+        select_all(keys.chain([self.passwords.changed().boxed()])).await;
+    }
 }
 
 pub(crate) struct Authenticator {
     providers: Providers,
-    pub known: Reloading<Known>,
+    pub known: Known,
     hashing: Arc<Semaphore>,
+    waiting: Semaphore,
+    guesses: Arc<Allowances>,
 }
 
 impl Authenticator {
     pub fn start(providers: Providers) -> Result<Self, Error> {
-        let (secrets, publics) = (&providers.token_secret_keys, &providers.token_public_keys);
-        let paths = secrets.iter().chain(publics).chain(&providers.password_file).cloned().collect();
-        let (secret_count, key_count) = (secrets.len(), secrets.len() + publics.len());
-        let known = Reloading::start("the keys and passwords", paths, move |files| {
-            let (keys, passwords) = files.split_at(key_count);
-            // An empty file is a place for the next key, or one that a key has been retired from.
-            let keys = keys.iter().enumerate().filter(|(_, file)| !file.bytes.is_empty());
-            let keys = keys.map(|(at, file)| if at < secret_count { Key::secret(file) } else { Key::public(file) });
-            let passwords = passwords.first().map(Passwords::parse).transpose()?.unwrap_or_default();
-            Ok(Known { keys: keys.collect::<Result<_, _>>()?, passwords })
-        })?;
-        Ok(Self { providers, known, hashing: Arc::new(Semaphore::new(1)) })
+        let key = |read: fn(&Secret) -> Result<Key, Error>| {
+            let build = move |files: &[Secret]| files.iter().find(|it| !it.bytes.is_empty()).map(read).transpose();
+            move |path: &PathBuf| Reloading::start("a key for tokens", vec![path.clone()], build)
+        };
+        let secrets = providers.token_secret_keys.iter().map(key(Key::secret));
+        let keys = secrets.chain(providers.token_public_keys.iter().map(key(Key::public))).collect::<Result<_, _>>()?;
+        let passwords =
+            Reloading::start("the passwords", providers.password_file.iter().cloned().collect(), |files| {
+                files.first().map_or_else(|| Ok(Passwords::default()), Passwords::parse)
+            })?;
+        Ok(Self {
+            providers,
+            known: Known { keys, passwords },
+            hashing: Arc::new(Semaphore::new(1)),
+            waiting: Semaphore::new(MAX_WAITING_PASSWORDS),
+            guesses: Allowances::new(Caps {
+                requests_per_second: NonZeroU32::new(GUESSES_PER_SECOND),
+                ..Caps::default()
+            }),
+        })
     }
 
-    pub async fn identify(&self, credentials: &Credentials, proof: &Proof) -> Result<Identity, String> {
-        let (providers, known) = (&self.providers, self.known.get());
+    pub async fn identify(&self, credentials: &Credentials, origin: &Origin) -> Result<Identity, Failure> {
+        let (providers, proof) = (&self.providers, &origin.proof);
         let (role, expires, hash) = match (credentials, proof) {
             (Credentials::Token(token), _) if providers.has_tokens() => {
-                let claims = tokens::verify(token, &known.keys, providers.token_audience.as_deref())?;
+                let keys: Vec<_> = self.known.keys.iter().map(Reloading::get).collect();
+                let claims =
+                    tokens::verify(token, keys.iter().flat_map(|key| &**key), providers.token_audience.as_deref())?;
                 (claims.role, claims.expires, None)
             }
             (Credentials::Basic(pair), _) if providers.password_file.is_some() => {
                 let (user, password) = pair.split_once(':').ok_or("basic credentials are USER:PASSWORD")?;
-                self.check_password(&known, user, password).await?;
-                (user.to_owned(), None, known.passwords.hash_of(user).map(String::from))
+                let passwords = self.known.passwords.get();
+                self.check_password(&passwords, origin.address.ip(), user, password).await?;
+                (user.to_owned(), None, passwords.hash_of(user).map(String::from))
             }
             (Credentials::None | Credentials::Certificate, Proof::Client { common_name, expires }) => match common_name
             {
@@ -104,7 +158,7 @@ impl Authenticator {
             },
             (Credentials::None, _) => match &providers.anonymous_role {
                 Some(role) => (role.clone(), None, None),
-                None => return Err(format!("credentials are needed: {}", self.accepted())),
+                None => return Err(format!("credentials are needed: {}", self.accepted()).into()),
             },
             (Credentials::Certificate, _) if providers.has_certificates => {
                 return Err("no client certificate was shown".into());
@@ -113,7 +167,8 @@ impl Authenticator {
                 return Err(format!(
                     "these credentials are of a kind that this server does not take: {}",
                     self.accepted()
-                ));
+                )
+                .into());
             }
         };
         check_role(&role)?;
@@ -125,23 +180,40 @@ impl Authenticator {
         &self,
         identity: &Identity,
         credentials: &Credentials,
-        proof: &Proof,
+        origin: &Origin,
     ) -> Result<(), String> {
         match identity.hash.as_deref() {
-            Some(hash) if self.known.get().passwords.hash_of(&identity.role) == Some(hash) => Ok(()),
+            Some(hash) if self.known.passwords.get().hash_of(&identity.role) == Some(hash) => Ok(()),
             Some(_) => Err("the password has been changed or removed".into()),
-            None => self.identify(credentials, proof).await.map(drop),
+            None => self.identify(credentials, origin).await.map(drop).map_err(Failure::reason),
         }
     }
 
-    async fn check_password(&self, known: &Arc<Known>, user: &str, password: &str) -> Result<(), String> {
-        if known.passwords.remembers(user, password) {
-            return Ok(());
-        }
-        let turn = tokio::time::timeout(HASHING_PATIENCE, self.hashing.clone().acquire_owned()).await;
-        let turn = turn.map_err(|_| "too many passwords are being checked; try again")?;
-        let (known, user, password) = (known.clone(), user.to_owned(), password.to_owned());
-        let verify = move || known.passwords.remembers(&user, &password) || known.passwords.verify(&user, &password);
+    async fn check_password(
+        &self,
+        passwords: &Arc<Passwords>,
+        from: IpAddr,
+        user: &str,
+        password: &str,
+    ) -> Result<(), Failure> {
+        let guesser = Client::Address(from);
+        let needs_hashing = async {
+            while let debt = self.guesses.debt(&guesser)
+                && !debt.is_zero()
+            {
+                let _place = self.waiting.try_acquire().ok()?;
+                tokio::time::sleep(debt).await;
+            }
+            if passwords.remembers(user, password) {
+                return Some(None);
+            }
+            let (_place, _) = (self.waiting.try_acquire().ok()?, self.guesses.pace(&guesser).ok()?);
+            self.hashing.clone().acquire_owned().await.ok().map(Some)
+        };
+        let turn = tokio::time::timeout(HASHING_PATIENCE, needs_hashing).await.ok().flatten().ok_or(Failure::Busy)?;
+        let Some(turn) = turn else { return Ok(()) };
+        let (passwords, user, password) = (passwords.clone(), user.to_owned(), password.to_owned());
+        let verify = move || passwords.remembers(&user, &password) || passwords.verify(&user, &password);
         match tokio::task::spawn_blocking(move || (verify(), drop(turn)).0).await {
             Ok(true) => Ok(()),
             _ => Err("the user or the password is wrong".into()),

@@ -17,7 +17,7 @@ mod rights;
 mod tests;
 pub mod tokens;
 
-pub use allowance::Caps;
+pub use allowance::{Caps, Held};
 pub use caller::{Caller, check_role};
 pub use geminga_node::Error;
 pub use guard::{Config, Guard};

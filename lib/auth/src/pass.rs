@@ -14,7 +14,7 @@ use tokio::time::{sleep, timeout};
 use crate::allowance::{Held, Holding};
 use crate::audit::Entry;
 use crate::guard::Ground;
-use crate::identity::{Credentials, Identity};
+use crate::identity::{Credentials, Failure, Identity};
 use crate::{Caller, Guard};
 
 /// How long a client has to answer a challenge. Its connection is served meanwhile.
@@ -23,6 +23,10 @@ const REFRESH_TIMEOUT: Duration = Duration::from_secs(10);
 const CLOCK_CHECK_SECONDS: u64 = 60;
 /// The challenge that clients answer with their current credentials.
 const REFRESH: &[u8] = b"PulsarAuthRefresh";
+
+/// What a request is taken to hold while it waits: so much, and so much more for each byte of its frame.
+const REQUEST_BYTES: usize = 2 << 10;
+const DECODED_BYTES_PER_BYTE: usize = 8;
 
 pub struct Pass {
     pub caller: Caller,
@@ -59,11 +63,13 @@ impl Guard {
         let shown = credentials(connect.auth_method_name(), connect.auth_data());
         // Otherwise all of a proxy's clients would get the proxy's own rights.
         let identified = match self.is_on() && !connect.original_principal().is_empty() {
-            true => Err("a Pulsar proxy cannot vouch for its clients here: connect them directly".to_owned()),
+            true => Err("a Pulsar proxy cannot vouch for its clients here: connect them directly".into()),
             false => self.identify(&origin, &shown).await,
         };
-        let (caller, identity) =
-            identified.map_err(|reason| refuse(None, Ground::Identity, ServerError::AuthenticationError, reason))?;
+        let (caller, identity) = identified.map_err(|failure| match failure {
+            Failure::Wrong(reason) => refuse(None, Ground::Identity, ServerError::AuthenticationError, reason),
+            Failure::Busy => refuse(None, Ground::Limit, ServerError::TooManyRequests, failure.reason()),
+        })?;
         let held = self.hold(&caller, &origin, Holding::Connection);
         let _held =
             held.map_err(|reason| refuse(caller.role(), Ground::Limit, ServerError::TooManyRequests, reason))?;
@@ -76,9 +82,12 @@ impl Guard {
 }
 
 impl Pass {
-    /// Counts a question or an opening against the client's rate, and says how long to hold it back.
-    pub fn pace(&self, action: &str) -> Result<Duration, String> {
-        self.guard.pace(&self.caller, &self.origin).inspect_err(|reason| self.note(Ground::Limit, action, reason))
+    /// Counts a question or an opening against the client's allowance, and says how long to hold it back.
+    pub fn queue(&self, action: &str, frame_bytes: usize) -> Result<(Duration, Option<Held>), String> {
+        let memory = Holding::Memory { bytes: REQUEST_BYTES + frame_bytes * DECODED_BYTES_PER_BYTE };
+        let held = self.guard.hold(&self.caller, &self.origin, memory);
+        let queued = held.and_then(|held| Ok((self.guard.pace(&self.caller, &self.origin)?, held)));
+        queued.inspect_err(|reason| self.note(Ground::Limit, action, reason))
     }
 
     /// Records that something was not allowed, or is no longer.
@@ -105,7 +114,7 @@ impl Pass {
                 drop(self.shown.send_replace(Arc::new((shown, identity))))
             }
             Ok(_) => return Err(self.end("the new credentials are another role's".into())),
-            Err(reason) => return Err(self.end(reason)),
+            Err(failure) => return Err(self.end(failure.reason())),
         }
         Ok(())
     }
@@ -130,7 +139,7 @@ impl Pass {
                 () = known.changed() => {}
                 () = expiry => {}
             }
-            let Err(reason) = authenticator.still_holds(identity, shown, &self.origin.proof).await else { continue };
+            let Err(reason) = authenticator.still_holds(identity, shown, &self.origin).await else { continue };
             if self.can_refresh {
                 let challenge = AuthData { auth_method_name: self.method.clone(), auth_data: Some(REFRESH.into()) };
                 send(CommandAuthChallenge { challenge: Some(challenge), ..Default::default() }.into());

@@ -48,7 +48,11 @@ impl Key {
 }
 
 /// What a token says, if one of the keys has signed it and it is valid now. The error never quotes it.
-pub fn verify(token: &str, keys: &[Key], audience: Option<&str>) -> Result<Claims, &'static str> {
+pub fn verify<'a>(
+    token: &str,
+    keys: impl IntoIterator<Item = &'a Key>,
+    audience: Option<&str>,
+) -> Result<Claims, &'static str> {
     const MALFORMED: &str = "the token is not a signed JSON Web Token with a role in `sub`";
     if token.len() > MAX_TOKEN_BYTES {
         return Err("the token is longer than 16 KiB");
@@ -59,7 +63,7 @@ pub fn verify(token: &str, keys: &[Key], audience: Option<&str>) -> Result<Claim
     validation.set_audience(audience.as_slice());
     (validation.validate_aud, validation.validate_exp) = (audience.is_some(), false);
     (validation.validate_nbf, validation.leeway) = (true, 0);
-    for Key(key, _) in keys.iter().filter(|key| key.1.contains(&algorithm)) {
+    for Key(key, _) in keys.into_iter().filter(|key| key.1.contains(&algorithm)) {
         return match jsonwebtoken::decode::<Claims>(token, key, &validation).map_err(|error| error.into_kind()) {
             Ok(it) if it.claims.expires.is_some_and(|at| at <= crate::now()) => Err("the token has expired"),
             Ok(it) => Ok(it.claims),

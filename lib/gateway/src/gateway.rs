@@ -4,12 +4,12 @@ use std::io::ErrorKind;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use geminga_auth::Caller;
 use geminga_meta::{Cluster, Meta};
 use geminga_node::{Dialer, http_client};
-use geminga_pulsar::Command;
-use geminga_pulsar::proto::CommandLookupTopic;
+use geminga_pulsar::proto::{CommandLookupTopic, ServerError};
+use geminga_pulsar::{Command, FRAME_OVERHEAD_BYTES};
 use http::{HeaderMap, Method, Request, Response, header};
 use rand::seq::IteratorRandom;
 use tokio::sync::watch;
@@ -21,6 +21,8 @@ use crate::{ClusterAddress, Error};
 
 /// Counts the clusters that an admin call has been passed on to.
 pub const HOPS_HEADER: &str = "x-geminga-hops";
+/// What a question can grow by when it gets an id of its link's.
+const MAX_REQUEST_ID_BYTES: usize = 16;
 const MAX_HOPS: u8 = 16;
 /// Requests wait for a cluster until it has been out of reach for this long, and then fail at once.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -105,8 +107,16 @@ impl Gateway {
     pub async fn relay_for(&self, caller: &Caller, query: &Command) -> Result<Command, Error> {
         let (began, mut query) = (Instant::now(), query.clone());
         query.query_principal().into_iter().for_each(|principal| *principal = caller.vouched());
+        let mut frame = BytesMut::new();
+        geminga_pulsar::encode(&query, &mut frame);
         loop {
-            match self.link().await?.connection.relay(query.clone()).await {
+            let link = self.link().await?;
+            // The broker would close the link, which all clients share.
+            if frame.len() + MAX_REQUEST_ID_BYTES > link.connection.max_message_bytes + FRAME_OVERHEAD_BYTES {
+                let why = format!("it has {} bytes, which is too many for cluster {}", frame.len(), self.address.name);
+                return Ok(query.query_failure(ServerError::NotAllowedError, why));
+            }
+            match link.connection.relay(query.clone()).await {
                 Ok(answer) => return Ok(answer),
                 Err(cause) if began.elapsed() > PATIENCE => return Err(Error::Unanswered(cause.to_string())),
                 Err(_) => sleep(RETRY_INTERVAL).await,

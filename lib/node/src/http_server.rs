@@ -11,6 +11,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tower::ServiceExt;
 
+use crate::tls::Proof;
 use crate::{Incoming, Lobby, Origin, Stream};
 
 /// Connections that have no request being worked on: idle, or slow to ask or to read.
@@ -32,6 +33,8 @@ pub(crate) async fn serve(mut incoming: Incoming, routes: Router) {
 }
 
 async fn converse(stream: Stream, origin: Origin, routes: Router, lobby: Lobby) {
+    // No crowd of clients is to cost a node its connection.
+    let lobby = if origin.proof == Proof::Node { Lobby::new(1) } else { lobby };
     let (working, mut is_working) = watch::channel(false);
     let service = hyper::service::service_fn(move |request: http::Request<_>| {
         let (mut request, routes, working) = (request.map(Body::new), routes.clone(), working.clone());

@@ -14,6 +14,8 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{Dialer, Listener};
 
+const MAX_WAITING_SCRAPES: usize = 256;
+
 /// One role's view of its process. Cheap to clone.
 #[derive(Clone)]
 pub struct Node {
@@ -55,7 +57,9 @@ impl Node {
     /// Serves `routes`, `/metrics`, `/live` and `/ready`, until the future is dropped.
     pub async fn serve_http(self, listener: Listener, routes: Router) {
         let (registry, scrapes) = (self.registry.clone(), Arc::new(Semaphore::new(1)));
+        let queue = Arc::new(Semaphore::new(MAX_WAITING_SCRAPES));
         let metrics = get(async move || {
+            let _place = queue.try_acquire().map_err(|_| StatusCode::SERVICE_UNAVAILABLE)?;
             // Scrapes take turns, off the threads that carry messages. One whose client hangs up leaves the queue.
             let turn = scrapes.acquire_owned().await;
             let render = move || (TextEncoder::new().encode_to_string(&registry.gather()), drop(turn)).0;

@@ -57,15 +57,19 @@ impl<T: Send + Sync + 'static> Reloading<T> {
         Self(watch::channel(Arc::new(value)).1)
     }
 
-    /// `build` gets the files in the order of `paths`. A thread watches them until the last clone is dropped.
+    /// `build` gets the files in the order of `paths`; one that has been deleted, as empty. A thread watches them until the last clone is dropped.
     pub fn start(
         what: &'static str,
         paths: Vec<PathBuf>,
         build: impl Fn(&[Secret]) -> Result<T, Error> + Send + 'static,
     ) -> Result<Self, Error> {
         let is_empty = paths.is_empty();
-        let read = move || paths.iter().map(|path| Secret::read(path)).collect::<Result<Vec<_>, _>>();
-        let files = read()?;
+        let files = paths.iter().map(|path| Secret::read(path)).collect::<Result<Vec<_>, _>>()?;
+        let read_again = |path: &PathBuf| match path.try_exists() {
+            Ok(false) => Ok(Secret { path: path.clone(), bytes: Vec::new() }),
+            _ => Secret::read(path),
+        };
+        let read = move || paths.iter().map(read_again).collect::<Result<Vec<_>, _>>();
         let (sender, receiver) = watch::channel(Arc::new(build(&files)?));
         let mut seen = Ok(files);
         let follow = move || {

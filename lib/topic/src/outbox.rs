@@ -55,7 +55,7 @@ struct State {
     /// Of that, the frames other than messages: those that are queued, and those that were taken last.
     answer_bytes: (usize, usize),
     writer: Option<Waker>,
-    paused_reader: Option<Waker>,
+    paused_readers: Vec<Waker>,
     paused_topics: Vec<Waker>,
     closed: bool,
 }
@@ -68,7 +68,7 @@ impl Outbox {
             unwritten: budget.charge(0),
             answer_bytes: (0, 0),
             writer: None,
-            paused_reader: None,
+            paused_readers: Vec::new(),
             paused_topics: Vec::new(),
             closed: false,
         };
@@ -128,7 +128,9 @@ impl Outbox {
         if bytes < TIGHT_ANSWER_BYTES || (bytes < MAX_ANSWER_BYTES && !state.unwritten.budget().is_spent()) {
             return Poll::Ready(());
         }
-        state.paused_reader = Some(cx.waker().clone());
+        if !state.paused_readers.iter().any(|paused| paused.will_wake(cx.waker())) {
+            state.paused_readers.push(cx.waker().clone());
+        }
         Poll::Pending
     }
 
@@ -137,7 +139,7 @@ impl Outbox {
     pub fn poll_take(&self, cx: &mut Context<'_>, into: &mut VecDeque<Bytes>) -> Poll<bool> {
         let mut state = self.state.lock();
         state.answer_bytes = (0, state.answer_bytes.0);
-        state.paused_reader.take().into_iter().for_each(Waker::wake);
+        state.paused_readers.drain(..).for_each(Waker::wake);
         if state.chunks.is_empty() && state.encoding.is_empty() {
             if state.closed {
                 return Poll::Ready(false);
