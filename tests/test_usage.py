@@ -70,6 +70,28 @@ def test_usage_survives_an_unload_and_a_restart(own_server):
     second.check()
 
 
+def test_brokers_add_to_one_record_and_a_crash_keeps_what_was_saved(cluster):
+    tenant = new_tenant(cluster, "n")
+    application = Application(cluster, f"{tenant}/n")
+    topics = {cluster.owner(f"persistent://{tenant}/n/t{i}")["name"]: f"{tenant}/n/t{i}" for i in range(30)}
+    assert len(topics) > 1
+    producers = [cluster.producer(topic) for topic in topics.values()]
+
+    def send_to_each(sent_before):
+        for producer in producers:
+            send(producer, range(100))
+        sent = sent_before + 100 * len(producers)
+        until("usage has everything", lambda: application.usage().get("messagesIn", 0) >= sent)
+        assert application.usage()["messagesIn"] == sent
+        return sent
+
+    sent = send_to_each(0)
+    victims = cluster.nodes(name=next(iter(topics)))
+    cluster.avoid(victims)
+    cluster.kill(victims)
+    send_to_each(sent)
+
+
 def test_usage_is_summed_through_a_migration_and_outlives_a_cluster(own_region):
     region, tenant = own_region, new_tenant(own_region, "n", clusters=["c2"])
     application = Application(region, f"{tenant}/n")

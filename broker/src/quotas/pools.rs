@@ -65,13 +65,7 @@ impl Pools {
     /// The same bucket for as long as a topic has it.
     pub fn bucket(&self, name: String, per_second: Pair<Option<f64>>) -> Bucket {
         let (mut pools, now) = (self.pools.lock(), Instant::now());
-        let pool = pools.entry(name).or_insert_with(|| Pool {
-            per_second,
-            bucket: Bucket::new(limit(per_second), now),
-            accounts: Default::default(),
-            used: [0.0; 2],
-            read_at: now,
-        });
+        let pool = pools.entry(name).or_insert_with(|| Pool::new(per_second, now));
         pool.per_second = per_second;
         pool.bucket.clone()
     }
@@ -86,6 +80,11 @@ impl Pools {
 }
 
 impl Pool {
+    fn new(per_second: Pair<Option<f64>>, now: Instant) -> Self {
+        let bucket = Bucket::new(limit(per_second), now);
+        Self { per_second, bucket, accounts: Default::default(), used: [0.0; 2], read_at: now }
+    }
+
     fn divide(&mut self, name: &str, cluster: &Cluster, now: Instant) -> Pair<Demand> {
         let (readings, seconds) = (self.bucket.read(now), (now - self.read_at).max(ROUND).as_secs_f64());
         let own = [0, 1].map(|lane| Demand {
@@ -143,4 +142,17 @@ impl Shared {
         };
         tokio::join!(dividing, telling);
     }
+}
+
+#[test]
+fn a_broker_that_cannot_be_heard_takes_no_more_than_an_equal_part() {
+    let rate_after_a_round = |last_told| {
+        let (now, whole) = (Instant::now(), [Some(900.0), None]);
+        let mut pool = Pool::new(whole, now);
+        pool.divide("p", &Cluster { brokers: 3, others: Vec::new(), last_told }, now + ROUND);
+        pool.bucket.limit().per_second[0].unwrap()
+    };
+    let busy = Demands::from([("p".into(), [Demand { per_second: 900.0, wants_more: true }; 2])]);
+    assert!(rate_after_a_round(None) >= 900.0 && rate_after_a_round(Some(Arc::new(busy))) >= 900.0);
+    assert_eq!(rate_after_a_round(Some(Arc::default())), 300.0);
 }

@@ -65,6 +65,10 @@ impl Bucket {
         }
     }
 
+    pub fn limit(&self) -> Limit {
+        self.0.lock().limit
+    }
+
     pub fn read(&self, now: Instant) -> Pair<Reading> {
         let state = self.filled(now);
         [0, 1].map(|lane| Reading {
