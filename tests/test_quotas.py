@@ -117,6 +117,19 @@ def test_a_flood_is_not_read_beyond_the_buffer_and_is_freed_when_its_client_hang
     until("the sends are freed", lambda: throttled_bytes(server.admin_url) == 0)
 
 
+@pytest.mark.parametrize("own_server", [("--message-memory", "4MiB")], indirect=True)
+def test_floods_far_beyond_the_brokers_memory_arrive_whole_and_in_order(own_server):
+    topics = [limited(own_server, "{topic}/publishRate", publish_rate(size=4_000_000)) for _ in range(4)]
+    options, results = {"send_timeout_millis": 0, "max_pending_messages": 0}, []
+    producers = [own_server.connect().create_producer(topic, **options) for topic in topics]
+    for producer in producers:
+        for number in range(100):
+            producer.send_async(payload(number, 100_000), lambda result, _: results.append(result))
+    until("every send has a receipt", lambda: results == [pulsar.Result.Ok] * 400)
+    for topic in topics:
+        expect(own_server.consumer(topic), range(100))
+
+
 def test_a_quota_is_set_read_and_removed_and_goes_with_its_tenant(server):
     tenant, url = new_tenant(server), ("--admin-url", server.admin_url)
     geminga("tenants", "set-quota", tenant, "--storage", "1GiB", "--topics", 5, *url)
