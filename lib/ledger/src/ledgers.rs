@@ -89,7 +89,7 @@ impl Ledgers {
         let view = self.view();
         let bookies = eligible(policy, view.kind, &self.shuffled(view.writable()));
         let placed = view.place(policy, &bookies, |placer| placer.best(&[]));
-        let fragment = placed.ok_or_else(|| view.shortage(policy))?.0.starting_at(0, 0);
+        let fragment = placed.ok_or_else(|| Error::NotEnoughBookies(view.shortage(policy)))?.0.starting_at(0, 0);
         let vacancies = fragment.vacant().count_ones();
         let record = Record {
             owner: owner.to_owned(),

@@ -12,7 +12,7 @@ use tokio::sync::oneshot;
 use crate::link::{Link, Sink};
 use crate::placement::{Layout, Placer, Rank};
 use crate::pool::eligible;
-use crate::{Error, Member, Policy};
+use crate::{Member, Policy};
 
 /// A bookie that is, or once was, registered.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -127,7 +127,7 @@ impl View {
     }
 
     /// Why there is no layout for a policy.
-    pub fn shortage(&self, policy: Policy) -> Error {
+    pub fn shortage(&self, policy: Policy) -> String {
         let (admitted, others): (Vec<_>, Vec<_>) =
             self.bookies.iter().partition(|it| policy.groups().admits(&it.group));
         let writable: Vec<_> = admitted.iter().filter(|bookie| bookie.is_writable()).collect();
@@ -136,7 +136,7 @@ impl View {
         let group = if is_unnamed { format!(" in {}", Groups::DEFAULT) } else { String::new() };
         let domains: BTreeSet<String> = writable.iter().map(|bookie| bookie.location.domain(self.kind)).collect();
         let count = |test: fn(&Bookie) -> bool| admitted.iter().filter(|bookie| test(bookie)).count();
-        Error::NotEnoughBookies(format!(
+        format!(
             "{}{group} needs {} writable bookies in {} {kind}s, and there are {} in {} ({} unreachable, {} read-only, {} \
              draining); start bookies or free disk space, or lower the quorum or the minimum of fault domains",
             policy.quorum,
@@ -148,6 +148,6 @@ impl View {
             count(|bookie| bookie.reachable && bookie.read_only),
             count(|bookie| bookie.reachable && bookie.draining),
             kind = self.kind,
-        ))
+        )
     }
 }

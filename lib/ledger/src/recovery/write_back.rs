@@ -35,7 +35,10 @@ impl Ledgers {
         loop {
             let view = self.view();
             let Some((target, rule)) = self.choose(&view, policy, &home, tail, &failed) else {
-                return Err(Error::Retry(format!("too few bookies answer to store the last entries of ledger {id}")));
+                let groups = policy.groups();
+                return Err(Error::Retry(format!(
+                    "too few bookies in {groups} answer to store the last entries of ledger {id}"
+                )));
             };
             let moved = (target != home).then_some(&target);
             if let Some(fragment) = moved.filter(|_| broken(Rule::R7)) {

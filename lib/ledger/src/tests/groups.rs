@@ -98,6 +98,7 @@ async fn a_group_that_is_short_is_named_and_no_other_helps_out() {
     crash(&cluster, &["b2", "c2", "b1", "c1"]).await;
     append(&mut writer, 0..1);
     assert_eq!(run(&mut writer, SECOND).await, []);
+    assert!(writer.shortage().unwrap().contains("group gold"));
     for (primary, expected) in [
         ("gold", "3-3-2 in group gold needs 2 writable bookies in 2 zones, and there are 1 in 1 (2 unreachable"),
         ("", "3-3-2 in group default needs"),

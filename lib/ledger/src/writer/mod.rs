@@ -11,7 +11,7 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use geminga_meta::Txn;
-use geminga_model::{BookieId, EntryId, LedgerId};
+use geminga_model::{BookieId, EntryId, Groups, LedgerId};
 use geminga_rpc::bookie::request::Operation;
 use geminga_rpc::bookie::{Add, Purpose, Status, WriteConfirmed};
 use parking_lot::Mutex;
@@ -100,6 +100,16 @@ impl Writer {
 
     pub fn id(&self) -> LedgerId {
         self.id
+    }
+
+    /// Those that the ledger was made with.
+    pub fn groups(&self) -> Groups {
+        self.stored.record.policy.groups()
+    }
+
+    /// Why new entries wait, while no safe layout is within reach.
+    pub fn shortage(&self) -> Option<String> {
+        self.halted.then(|| self.ledgers.view().shortage(self.stored.record.policy))
     }
 
     /// Queues an entry, whose payload is `head` then `body`; only the head is copied. The caller bounds how much it has
