@@ -113,6 +113,10 @@ impl Log {
         self.obstacle.is_some() && !matches!(self.head, Head::Writing { .. }) && !self.unconfirmed.is_empty()
     }
 
+    pub fn writer(&self) -> Option<&Writer> {
+        if let Head::Writing { writer, .. } = &self.head { Some(writer) } else { None }
+    }
+
     pub fn unconfirmed_count(&self) -> usize {
         self.unconfirmed.len()
     }
@@ -140,6 +144,11 @@ impl Log {
             return if self.confirmed > 0 { Poll::Ready(Ok(())) } else { Poll::Pending };
         }
         self.move_to_next(now_ms);
+        // A ledger in other groups of bookies than the policy's gets nothing more, even if sends must wait.
+        let is_astray = self.writer().is_some_and(|writer| writer.groups() != config.placement.groups());
+        if is_astray && self.given == 0 && self.steps.is_empty() {
+            self.close_head(Head::None);
+        }
         if self.needs_next(config, now_ms) {
             self.create_next(config);
         }
@@ -147,7 +156,7 @@ impl Log {
             return Poll::Ready(self.finish(step));
         }
         let Head::Writing { writer, wants_roll, .. } = &mut self.head else { return Poll::Pending };
-        if self.next.is_none() {
+        if self.next.is_none() && !is_astray {
             for entry in self.unconfirmed.range(self.given..) {
                 writer.append(entry.tally.to_head(), entry.payload.clone());
             }

@@ -47,7 +47,7 @@ impl Topic {
             topic_creation_time_stamp: self.state.created_ms,
             last_publish_time_stamp: segments.end().published_ms,
             placement_warning: self.config.placement.warning(),
-            writes_blocked_by: self.log.obstacle.clone(),
+            writes_blocked_by: self.log.obstacle.clone().or_else(|| self.log.writer()?.shortage()),
             compaction: self.compaction_stats(),
             ..TopicStats::default()
         };
