@@ -5,9 +5,9 @@ import json
 import pulsar
 
 from rig.binary import attempt, spare_ports, with_flags
-from rig.messages import take
+from rig.messages import read_all, take
 from rig.probes import is_ready
-from rig.repair import holders, send_marks, spreads, status, steer, wait_bookies, wait_repaired
+from rig.repair import holders, new_mark, send_marks, spreads, status, steer, wait_bookies, wait_repaired
 from rig.waiting import until
 from test_isolation import POLICIES, owners, policy
 
@@ -40,6 +40,16 @@ def holding(bookies, marks):
 
 def names(nodes):
     return {node["name"] for node in nodes}
+
+
+def send_blocked(cluster, producer):
+    """Sends a mark that must wait for the group gold. Returns a list of it, and one for its receipt."""
+    mark, receipts = new_mark(), []
+    producer.send_async(mark, lambda result, _: receipts.append(result))
+    stats = f"{producer.topic()}/stats"
+    until("the cause is shown", lambda: "in group gold needs" in cluster.admin("GET", stats).get("writesBlockedBy", ""))
+    assert receipts == []
+    return [mark], receipts
 
 
 def check_without(cluster, loss):
@@ -99,15 +109,19 @@ def test_a_group_that_is_too_small_is_named_and_holds_writes_up(new_cluster, lau
     cluster.up("--bookies-per-zone", 1)
     shared, namespace = cluster.nodes(role="bookie"), cluster.new_namespace()
     topic = f"persistent://{namespace}/t"
-    consumer, producer = cluster.consumer(topic), cluster.producer(topic)
+    cluster.consumer(topic).close()
+    producer = cluster.producer(topic)
     before = send_marks(producer, 3)
     assert (status(cluster)["unsafe_policies"], check_without(cluster, "zone=a")["survivable"]) == ([], True)
 
-    gold = add_group(launch, tmp_path, shared[:2], "gold")
-    wait_bookies(cluster, 5)
+    # A new producer is served under the latest policies. The ledger that is open on shared bookies then gets no more.
     isolate(cluster, namespace, "gold")
-    until("the topic has moved", lambda: holding(gold, send_marks(producer, 1)))
-    after = send_marks(producer, 3)
+    cluster.producer(topic).close()
+    after, receipts = send_blocked(cluster, producer)
+    assert "no bookie is in group gold" in status(cluster)["unsafe_policies"][0]["reason"]
+    gold = add_group(launch, tmp_path, shared[:2], "gold")
+    until("the group takes the message", lambda: receipts == [pulsar.Result.Ok])
+    wait_bookies(cluster, 5)
     assert (holding(shared + gold, before), holding(shared + gold, after)) == (names(shared), names(gold))
     (weak,) = status(cluster)["unsafe_policies"]
     assert namespace in weak["used_by"]
@@ -118,15 +132,15 @@ def test_a_group_that_is_too_small_is_named_and_holds_writes_up(new_cluster, lau
     refused = attempt("bookie", "decommission", "gold-a", "--admin-url", cluster.admin_url)
     assert (refused.returncode, "group gold" in refused.stderr) == (1, True), refused.stderr
 
-    waiting, results = f"persistent://{namespace}/waiting", []
     gold[0]["process"].stop()
-    wait_bookies(cluster, 4)
-    cluster.producer(waiting).send_async(b"waits", lambda result, _: results.append(result))
-    until("the cause is shown", lambda: "group gold" in str(cluster.admin("GET", f"{waiting}/stats")))
-    assert results == []
+    last, receipts = send_blocked(cluster, producer)
     isolate(cluster, namespace, "gold", "default")
-    until("secondaries take the message", lambda: results == [pulsar.Result.Ok])
-    assert [message.data() for message in take(consumer, 3)] == before
+    elsewhere = send_marks(cluster.producer(f"persistent://{namespace}/new"), 1)
+    until("secondaries stand in", lambda: holding(shared + gold, elsewhere) == {"gold-b", *names(shared[::2])})
+    gold[0]["process"].start()
+    until("the old ledger takes what it was given", lambda: receipts == [pulsar.Result.Ok])
+    reader = cluster.client.create_reader(topic, pulsar.MessageId.earliest)
+    assert [message.data() for message in read_all(reader)] == before + after + last
 
 
 def test_a_migration_copies_to_the_groups_of_the_target(own_region, launch, tmp_path):
