@@ -16,6 +16,8 @@ use super::table::{Directory, Extent, Table, adjacent};
 
 /// The most that one read fetches, unless one entry is larger.
 const MAX_RUN_BYTES: u64 = 2 << 20;
+/// The numbers of files are below this, so arithmetic on them cannot overflow.
+pub const FILE_NUMBER_LIMIT: u64 = 1 << 62;
 
 /// A file is not unlinked while a read holds one of these.
 pub struct LogFile {
@@ -36,7 +38,7 @@ pub struct LogFile {
 /// The number in a log file's name.
 pub fn parse_name(name: &str) -> Option<u64> {
     let number = u64::from_str_radix(name.strip_suffix(".log")?, 16).ok()?;
-    (name == file_name(number) && number < 1 << 62).then_some(number)
+    (name == file_name(number) && number < FILE_NUMBER_LIMIT).then_some(number)
 }
 
 pub fn file_name(number: u64) -> String {

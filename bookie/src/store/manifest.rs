@@ -5,12 +5,14 @@ use geminga_journal::{Disk, LogId, SmallFile};
 use geminga_model::{BookieId, ClusterId};
 use prost::Message;
 
-use super::log_file::parse_name;
-use super::marks::StoredMarks;
+use super::log_file::{FILE_NUMBER_LIMIT, parse_name};
+use super::marks::{StoredMarks, sums};
 use crate::Error;
 
 /// What reading a bad sector gives.
 const EIO: i32 = 5;
+/// Far more than a file and the batch that ends it can take.
+const MAX_SEALED_BYTES: u64 = 4 << 30;
 const IDENTITY_NAME: &str = "identity";
 const IDENTITY: SmallFile = SmallFile { magic: *b"GMBI", version: 1 };
 const MANIFEST_NAME: &str = "manifest";
@@ -95,7 +97,14 @@ pub struct Manifest {
 
 impl Manifest {
     pub fn load(disk: &dyn Disk) -> Result<Option<Self>, Error> {
-        load(disk, MANIFEST, MANIFEST_NAME)
+        Ok(load(disk, MANIFEST, MANIFEST_NAME)?.filter(Self::is_plausible))
+    }
+
+    /// One that no bookie can have written counts as damaged, whatever its checksum says.
+    fn is_plausible(&self) -> bool {
+        sums(self.sealed.clone()).chain([self.active, self.next_number]).all(|number| number < FILE_NUMBER_LIMIT)
+            && self.sealed.len() == self.sealed_sizes.len()
+            && self.sealed_sizes.iter().all(|&bytes| bytes <= MAX_SEALED_BYTES)
     }
 
     pub fn store(&self, disk: &dyn Disk) -> Result<(), Error> {

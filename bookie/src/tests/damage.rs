@@ -4,7 +4,7 @@ use std::io;
 use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use geminga_journal::{Fault, SECTOR_BYTES};
+use geminga_journal::{Fault, SECTOR_BYTES, SmallFile};
 
 use super::*;
 use crate::IndexKey;
@@ -97,6 +97,21 @@ fn an_old_manifest_deletes_none_of_the_newer_files() {
     rig.reopen().unwrap();
     assert_limbo(&mut rig);
     assert_eq!(rig.contents(1).0.len(), 40);
+}
+
+#[test]
+fn a_manifest_with_impossible_numbers_counts_as_damaged() {
+    // The active file, a sealed one, its size, and the next number.
+    for field in 2..=5 {
+        let (mut rig, kind) = (Rig::new(), SmallFile { magic: *b"GMBM", version: 1 });
+        rig.interleave(&[1], 0..40);
+        let mut contents = kind.load(&rig.disk, "manifest").unwrap().unwrap().1.to_vec();
+        prost::encoding::uint64::encode(field, &u64::MAX, &mut contents);
+        kind.store(&rig.disk, "manifest", &contents).unwrap();
+        rig.reopen().unwrap();
+        assert_limbo(&mut rig);
+        assert_eq!(rig.contents(1).0.len(), 40);
+    }
 }
 
 #[test]
