@@ -219,6 +219,9 @@ def test_commands_say_what_credentials_they_lack(secure_server):
         token.write_text(f"\ufeff{secure_server.token('reader')}\r\n")
         assert 'the role "reader" is not authorized' in refusal(*command, *ca, "--token-file", token)
     token.write_text(secure_server.token("admin"))
+    secure_server.request("PUT", topic)
+    lookup = geminga("topics", "lookup", topic, *listing[2:], *ca, "--token-file", token)
+    assert lookup.split()[-2:] == [secure_server.service_url, secure_server.admin_url]
     assert geminga(*listing, env={"GEMINGA_TLS_CA": ca[1], "GEMINGA_TOKEN_FILE": str(token)}) == "public\nshop\n"
 
 

@@ -44,16 +44,14 @@ pub(super) fn routes() -> Vec<Route> {
         (rates, Level::Topic, format!("{TOPIC}/{{subscription}}/dispatchRate"), "subscription"),
     ];
     for (policy, level, path, part) in maps {
-        let (Shape::Map(&shape), summary) = (policy.shape, format!("{} (stored only)", policy.summary)) else {
-            continue;
-        };
+        let (Shape::Map(&shape), summary) = (policy.shape, policy.summary) else { continue };
         let set = move |call: Call| async move {
             read(&call, level).await?;
             let value: Value = call.body(&shape)?.ok_or_else(|| Refusal::malformed("the body cannot be empty"))?;
             let reply = change(&call, level, policy, |all| _ = all.insert(call.part(part).into(), value.clone()));
             Ok(noted(policy, reply.await?))
         };
-        routes.push(Route::new(Method::POST, &path, &summary, set).body(shape));
+        routes.push(Route::new(Method::POST, &path, summary, set).body(shape));
         if policy.name != roles.name {
             routes.push(Route::new(Method::DELETE, path, summary, move |call: Call| async move {
                 change(&call, level, policy, |all| _ = all.remove(call.part(part))).await

@@ -127,14 +127,15 @@ impl Rule {
     }
 }
 
-/// A tenant's admins set its policies, but for the one that would put it on another's bookies.
+/// A tenant's admins set its policies, but for those with which the operator holds a namespace to its share.
 fn of_policy(path: &str) -> Option<(Rule, Rule)> {
     let (level, rest) = [(Level::Topic, TOPIC), (Level::Namespace, NAMESPACE)]
         .into_iter()
         .find_map(|(level, start)| Some((level, path.strip_prefix(start)?.strip_prefix('/')?)))?;
     let policy =
         TABLE.iter().find(|it| it.endpoint(level).is_some_and(|at| at.path == rest || at.removal == Some(rest)))?;
-    Some((TenantAdmin, if policy.name == keys::BOOKIE_AFFINITY.name { Superuser } else { TenantAdmin }))
+    let reserved = [keys::BOOKIE_AFFINITY.name, keys::TOTAL_PUBLISH_RATE.name, keys::TOTAL_DISPATCH_RATE.name];
+    Some((TenantAdmin, if reserved.contains(&policy.name) { Superuser } else { TenantAdmin }))
 }
 
 pub(super) async fn enforce(route: &Route, call: &Call) -> Result<(), Refusal> {

@@ -19,10 +19,9 @@ use super::topics::unless_gone;
 
 const OPTIONS: [&str; 4] = ["getPreciseBacklog", "getEarliestTimeInBacklog", "excludePublishers", "excludeConsumers"];
 /// Pulsar's counts of things that never happen here.
-const TOPIC_ZEROS: [&str; 10] = [
+const TOPIC_ZEROS: [&str; 9] = [
     "systemTopicBytesInCounter",
     "bytesOutInternalCounter",
-    "publishRateLimitedTimes",
     "offloadedStorageSize",
     "lastOffloadLedgerId",
     "lastOffloadSuccessTimeStamp",

@@ -22,6 +22,9 @@ pub struct TopicStats {
     pub msg_throughput_out: f64,
     pub msg_in_counter: u64,
     pub bytes_in_counter: u64,
+    /// Sends that a rate has held back.
+    #[serde(default)]
+    pub publish_rate_limited_times: u64,
     pub msg_out_counter: u64,
     pub bytes_out_counter: u64,
     pub average_msg_size: f64,

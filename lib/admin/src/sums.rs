@@ -12,6 +12,7 @@ impl TopicStats {
         let mut sum = Self::default();
         for part in partitions {
             add!(sum, part: msg_rate_in msg_throughput_in msg_rate_out msg_throughput_out msg_in_counter);
+            add!(sum, part: publish_rate_limited_times);
             add!(sum, part: bytes_in_counter msg_out_counter bytes_out_counter storage_size backlog_size);
             add!(sum, part: waiting_publishers non_contiguous_deleted_messages_ranges);
             earliest(&mut sum.earliest_msg_publish_time_in_backlogs, part.earliest_msg_publish_time_in_backlogs);

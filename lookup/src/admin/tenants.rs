@@ -99,10 +99,14 @@ fn place(call: &Call, tenant: &str, mut clusters: Vec<Arc<Cluster>>) -> Result<A
     })
 }
 
-/// Every cluster that may have the tenant, its own last. Those that its routes name must be within reach.
+/// Every cluster that may have the tenant, its own last. Those that its routes or its migrations name must be within reach.
 async fn holders(call: &Call, tenant: &str, home: &Arc<Cluster>) -> Result<Vec<Arc<Cluster>>, Refusal> {
     let directory = &call.shared.directory;
-    for cluster in directory.clusters_of(tenant) {
+    // Otherwise the target would go on with admins that have been removed.
+    let mut jobs = call.shared.active_jobs();
+    jobs.retain(|job| job.scope.tenant() == tenant);
+    let targets = jobs.iter().filter_map(|job| directory.cluster(&job.to).ok());
+    for cluster in directory.clusters_of(tenant).into_iter().chain(targets) {
         directory.gateway(&cluster)?.link().await?;
     }
     let others = directory.clusters().into_iter().filter(|it| it.address != home.address && directory.is_reachable(it));

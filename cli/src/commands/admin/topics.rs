@@ -174,13 +174,21 @@ async fn lookup(admin: &AdminArgs, topic: &TopicName) -> anyhow::Result<()> {
         topic: String,
         broker_url: String,
         http_url: String,
+        #[serde(default, skip_serializing_if = "String::is_empty")]
+        broker_url_tls: String,
+        #[serde(default, skip_serializing_if = "String::is_empty")]
+        http_url_tls: String,
     }
     let mut owners = Vec::new();
     for part in admin.parts(topic).await? {
         let owner = admin.get(&format!("/lookup/v2/topic/{}", topic_parts(&part))).await?;
         owners.push(Owner { topic: part.to_string(), ..owner });
     }
-    let rows = owners.iter().map(|it| [&it.topic, &it.broker_url, &it.http_url].map(String::clone));
+    let either = |plain: &String, tls: &String| if tls.is_empty() { plain } else { tls }.clone();
+    let row = |it: &Owner| {
+        [it.topic.clone(), either(&it.broker_url, &it.broker_url_tls), either(&it.http_url, &it.http_url_tls)]
+    };
+    let rows = owners.iter().map(row);
     admin.show(&owners, ["TOPIC", "SERVICE URL", "ADMIN URL"], rows)
 }
 

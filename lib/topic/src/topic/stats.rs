@@ -31,6 +31,7 @@ impl Topic {
         let mut stats = TopicStats {
             msg_rate_in,
             msg_throughput_in,
+            publish_rate_limited_times: self.throttle.held_sends,
             msg_in_counter: self.stored.messages,
             bytes_in_counter: self.stored.bytes,
             average_msg_size: mean(msg_throughput_in, msg_rate_in),

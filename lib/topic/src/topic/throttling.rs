@@ -29,6 +29,8 @@ pub(super) struct Throttle {
     has_relative: bool,
     pub subscribes: Subscribes,
     waiting_subscribes: usize,
+    /// Since the topic was loaded.
+    pub held_sends: u64,
 }
 
 /// A send that waits for its topic's rates.
@@ -88,6 +90,7 @@ impl Topic {
             throttle.turns.push_back(client.key);
         }
         producer.early.push_back(Early { publish, charge });
+        self.throttle.held_sends += 1;
         self.env.traffic.throttled_sends.inc();
     }
 
