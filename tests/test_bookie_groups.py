@@ -162,3 +162,10 @@ def test_a_migration_copies_to_the_groups_of_the_target(own_region, launch, tmp_
     region.move(namespace)
     assert (spreads(gold, marks), holding(shared[source] + shared[target], marks)) == ({"a"}, set())
     assert [message.data() for message in take(region.consumer(topic), 10)] == marks
+
+
+def test_an_affinity_that_cannot_be_met_is_refused_or_flagged(server):
+    path = f"namespaces/{server.new_namespace()}/persistence/bookieAffinity"
+    assert server.request("POST", path, {"bookkeeperAffinityGroupPrimary": "gold;silver"}).status_code == 400
+    reply = server.request("POST", path, {"bookkeeperAffinityGroupPrimary": "gold"})
+    assert "cannot hold 1-1-1 in group gold" in reply.headers["Warning"]

@@ -46,6 +46,7 @@ def test_sends_beyond_a_rate_are_delayed_and_keep_their_order(server, path, body
     send(producer, range(COUNT), 1000)
     assert time.monotonic() - began > MIN_SECONDS
     assert throttled(server.admin_url, "publish") > before
+    assert server.admin("GET", f"{topic}/stats")["publishRateLimitedTimes"] > 0
     expect(server.consumer(topic), range(COUNT))
 
 

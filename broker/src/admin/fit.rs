@@ -53,10 +53,15 @@ pub(super) fn quotas(call: &Call, level: Level, own: &Policies, change: &Policie
     }
 }
 
-/// Adds `Warning` headers to a reply that sets or shows a persistence policy which is not safe, or cannot be met.
+/// Adds `Warning` headers to a reply that sets or shows a quorum or groups of bookies that are not safe, or cannot be met.
 pub(super) fn flagged(call: &Call, mut reply: Reply, policies: &Policies) -> Reply {
-    let Some(quorum) = policies.get(&keys::PERSISTENCE).and_then(|it| it.quorum().ok()) else { return reply };
-    let placement = geminga_ledger::Policy { quorum, ..call.shared.config.placement() };
+    if ![keys::PERSISTENCE.name, keys::BOOKIE_AFFINITY.name].iter().any(|name| policies.0.contains_key(*name)) {
+        return reply;
+    }
+    let mut all = call.namespace().map(|(_, namespace, _)| namespace.policies.clone()).unwrap_or_default();
+    all.0.extend(policies.0.clone());
+    let placement = call.shared.catalog.placement(&all);
+    let quorum = placement.quorum;
     let shortage = || format!("the bookies within reach cannot hold {quorum}, so sends wait until they can");
     for warning in placement.warning().into_iter().chain((!call.shared.ledgers.can_write(placement)).then(shortage)) {
         if call.method != Method::GET {

@@ -60,7 +60,9 @@ impl Shared {
         let source = &source;
         let left = |topic: TopicName| async move { self.import(&topic, 0, source, ledgers).bytes_left().await };
         let sizes: Vec<u64> = stream::iter(topics).map(left).buffer_unordered(CONCURRENT_TOPICS).try_collect().await?;
-        let free_bytes: u64 = bookies.iter().filter(|it| it.is_writable()).map(|it| it.available_bytes).sum();
+        let is_admitted = |bookie: &Bookie| placements.iter().any(|it| it.quorum.groups().admits(&bookie.group));
+        let free_bytes: u64 =
+            bookies.iter().filter(|it| it.is_writable() && is_admitted(it)).map(|it| it.available_bytes).sum();
         let copies = placements.iter().map(|placement| placement.quorum.write() as u64).max().unwrap_or(1);
         Ok(SurveyReply {
             topics: sizes.len() as u64,

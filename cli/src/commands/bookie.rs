@@ -14,7 +14,7 @@ use crate::values;
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:
   geminga bookie --zone a --data-dir /var/lib/geminga/bookie --metastore meta-a:7100,meta-b:7100,meta-c:7100 \\
-    --bind 0.0.0.0 --advertise bookie-a1")]
+    --bind 0.0.0.0 --advertise bookie-a1 --node-cert node.pem --node-key node.key --node-ca node-ca.pem")]
 pub struct Args {
     /// Directory for the log and its index
     #[arg(long, value_name = "DIR")]

@@ -20,8 +20,8 @@ use crate::output;
 
 const CONFIG_FLAG: &str = "config";
 const VARIABLE_PREFIX: &str = "GEMINGA_";
-/// Names the binary for test suites, and so is inherited by the servers that they start.
-const BINARY_VARIABLE: &str = "GEMINGA_BIN";
+/// For test suites and for client commands, and so inherited by the servers that those start.
+const OTHERS_VARIABLES: &[&str] = &["GEMINGA_BIN", "GEMINGA_TLS_CA", "GEMINGA_TOKEN_FILE"];
 /// How many letters may be wrong in what is taken for a misspelt setting.
 const MAX_TYPO_EDITS: usize = 2;
 
@@ -123,7 +123,7 @@ fn read_variables(root: &Command, command: &Command, environment: &Environment) 
         let name = name.to_string_lossy();
         let Some(suffix) = name.strip_prefix(VARIABLE_PREFIX) else { continue };
         let flag = suffix.to_ascii_lowercase().replace('_', "-");
-        if value.is_empty() || name == BINARY_VARIABLE {
+        if value.is_empty() || OTHERS_VARIABLES.contains(&&*name) {
             continue;
         } else if own.contains(flag.as_str()) {
             let origin = format!("the variable {name}");

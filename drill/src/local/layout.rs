@@ -220,7 +220,7 @@ impl Layout {
             )),
             _ => Error::Io { action: format!("read {}", path.display()), cause },
         })?;
-        serde_json::from_slice(&text).map_err(|cause| {
+        serde_json::from_slice(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text)).map_err(|cause| {
             Error::Invalid(format!("{} is not valid: {cause}; mend it, or use another directory", path.display()))
         })
     }

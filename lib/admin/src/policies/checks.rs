@@ -38,6 +38,14 @@ pub(super) fn persistence(value: &mut Value, _: &Endpoint) -> Verdict {
     }
 }
 
+pub(super) fn bookie_affinity(value: &mut Value, _: &Endpoint) -> Verdict {
+    let list = |field: &str| value[field].as_str().unwrap_or_default();
+    match geminga_model::Groups::new(list("bookkeeperAffinityGroupPrimary"), list("bookkeeperAffinityGroupSecondary")) {
+        Ok(_) => Ok(()),
+        Err(invalid) => malformed(invalid.0),
+    }
+}
+
 pub(super) fn retention(value: &mut Value, _: &Endpoint) -> Verdict {
     let is_valid = |it: Retention| it.minutes >= -1 && it.mebibytes >= -1 && (it.minutes == 0) == (it.mebibytes == 0);
     if Retention::deserialize(&*value).is_ok_and(is_valid) {

@@ -54,7 +54,8 @@ fn storage() -> Vec<Policy> {
         .by_default(Value::Null)
         .check(checks::persistence),
         Policy::new(keys::BOOKIE_AFFINITY.name, shapes::BOOKIE_AFFINITY, "The groups of bookies that hold its ledgers")
-            .namespace(at("persistence/bookieAffinity")),
+            .namespace(at("persistence/bookieAffinity"))
+            .check(checks::bookie_affinity),
         Policy::new(keys::RETENTION.name, shapes::RETENTION, "How much is kept of what every subscription is past")
             .both(at("retention"))
             .shown(Optional("retention_policies"))

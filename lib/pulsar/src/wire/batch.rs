@@ -4,7 +4,6 @@ use std::io::Read;
 
 use bytes::{BufMut, Bytes, BytesMut};
 use prost::Message;
-use ruzstd::decoding::{BlockDecodingStrategy, FrameDecoder};
 
 use super::fields::decode_sharing;
 use super::summary::MAX_BATCH_MESSAGES;
@@ -65,7 +64,7 @@ pub fn decompress(metadata: &MessageMetadata, body: Bytes, max_bytes: usize) -> 
         CompressionType::Zlib => {
             filled(bytes, |out| flate2::read::ZlibDecoder::new(&body[..]).read_exact(out).ok().map(|()| bytes))
         }
-        CompressionType::Zstd => unzstd(&body, bytes),
+        CompressionType::Zstd => filled(bytes, |out| zstd::bulk::decompress_to_buffer(&body, out).ok()),
     };
     plain.map(Bytes::from).ok_or(UNREADABLE)
 }
@@ -73,14 +72,6 @@ pub fn decompress(metadata: &MessageMetadata, body: Bytes, max_bytes: usize) -> 
 fn filled(bytes: usize, fill: impl FnOnce(&mut [u8]) -> Option<usize>) -> Option<Vec<u8>> {
     let mut out = vec![0; bytes];
     (fill(&mut out)? == bytes).then_some(out)
-}
-
-/// Not the streaming decoder, which first fills a window of whatever size the input claims.
-fn unzstd(mut input: &[u8], bytes: usize) -> Option<Vec<u8>> {
-    let mut decoder = FrameDecoder::new();
-    decoder.init(&mut input).ok()?;
-    let finished = decoder.decode_blocks(input, BlockDecodingStrategy::UptoBytes(bytes + 1)).ok()?;
-    decoder.collect().filter(|plain| finished && plain.len() == bytes)
 }
 
 /// The messages of an entry that is a batch, in order. `max_bytes` bounds the body after decompression.

@@ -34,7 +34,7 @@ fn compressed(kind: CompressionType, plain: &[u8]) -> Bytes {
         CompressionType::None => plain.to_vec(),
         CompressionType::Lz4 => lz4_flex::block::compress(plain),
         CompressionType::Snappy => snap::raw::Encoder::new().compress_vec(plain).unwrap(),
-        CompressionType::Zstd => ruzstd::encoding::compress_to_vec(plain, ruzstd::encoding::CompressionLevel::Fastest),
+        CompressionType::Zstd => zstd::bulk::compress(plain, 1).unwrap(),
         CompressionType::Zlib => {
             let mut encoder = flate2::write::ZlibEncoder::new(Vec::new(), flate2::Compression::fast());
             encoder.write_all(plain).and_then(|()| encoder.flush()).unwrap();
@@ -218,4 +218,18 @@ fn the_messages_of_a_batch_share_one_allowance_of_fields() {
     };
     assert_eq!(unpack(2), Ok(2));
     assert_eq!(unpack(64), Err(FrameError::Malformed("a command or its metadata has too many fields")));
+}
+
+#[test]
+fn one_zstandard_block_cannot_outgrow_the_size_that_its_message_states() {
+    // One byte, and then a block of 32,000 matches of 65,539 bytes each: 2 GB.
+    let block = [&b"\x00\xfd\x00\x54\x00\x02\x34"[..], &[0; 72_000], &[1]].concat();
+    let head = ((block.len() as u32) << 3 | 5).to_le_bytes();
+    let body = [&b"\x28\xb5\x2f\xfd\x00\x58\x08\x00\x00a"[..], &head[..3], &block].concat();
+    let compression = Some(CompressionType::Zstd.into());
+    let metadata = MessageMetadata { compression, uncompressed_size: Some(100), ..Default::default() };
+    assert!(decompress(&metadata, body.into(), 1000).is_err());
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let peak_kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB"));
+    assert!(peak_kib.unwrap().parse::<u64>().unwrap() < 1 << 20);
 }
