@@ -56,7 +56,8 @@ def test_a_node_that_still_waits_stops_cleanly_even_when_told_twice(launch, tmp_
 
 
 def test_listening_everywhere_needs_an_address_to_advertise(tmp_path):
-    assert "add --advertise" in refusal("standalone", "--data-dir", tmp_path, "--bind", "0.0.0.0")
+    flags = ["--data-dir", tmp_path, "--bind", "0.0.0.0", "--allow-unauthenticated"]
+    assert "add --advertise" in refusal("standalone", *flags)
 
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL], ids=["TERM", "KILL"])
