@@ -131,6 +131,17 @@ def test_floods_far_beyond_the_brokers_memory_arrive_whole_and_in_order(own_serv
         expect(own_server.consumer(topic), range(100))
 
 
+def test_unloading_a_topic_forgives_nothing_that_its_tenant_has_sent_on_credit(server):
+    topic = limited(server, quota_path("{tenant}"), {"publishBytesPerSecond": 100_000})
+    producer, began = server.producer(topic), time.monotonic()
+    producer.send(bytes(500_000))
+    producer.close()
+    server.admin("PUT", f"{topic}/unload")
+    time.sleep(1)
+    server.producer(topic).send(b"after")
+    assert time.monotonic() - began > 4
+
+
 def test_a_quota_is_set_read_and_removed_and_goes_with_its_tenant(server):
     tenant, url = new_tenant(server), ("--admin-url", server.admin_url)
     geminga("tenants", "set-quota", tenant, "--storage", "1GiB", "--topics", 5, *url)

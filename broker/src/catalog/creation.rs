@@ -4,6 +4,7 @@
 //! first, so nothing is made behind it.
 
 use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
 
 use geminga_admin::policies::keys::{MAX_TOPICS, TOPIC_CREATION};
 use geminga_admin::quota::Quota;
@@ -12,6 +13,7 @@ use geminga_migrate::Stage;
 use geminga_model::{Domain, TopicName};
 use geminga_pulsar::proto::ServerError;
 use geminga_topic::{Error, keys, wall_clock_ms};
+use tokio::sync::OwnedMutexGuard;
 
 use super::Catalog;
 use super::records::{self, Partitioned, encode};
@@ -72,6 +74,7 @@ impl Catalog {
         partitions: u32,
         properties: BTreeMap<String, String>,
     ) -> Result<Creation, Error> {
+        let (tenant, mut turn) = (topic.namespace().tenant(), None);
         loop {
             self.catch_up().await;
             let open = self.while_open(topic.namespace())?;
@@ -81,6 +84,11 @@ impl Catalog {
             }
             if namespace.deleting {
                 return Err(not_found(topic));
+            }
+            let has_limit = namespace.policies.get(&MAX_TOPICS).is_some_and(|limit| limit > 0);
+            if turn.is_none() && (has_limit || self.quota(tenant).await?.topics.is_some()) {
+                turn = Some(self.wait_to_create(tenant).await);
+                continue;
             }
             let key = records::partitioned_key(topic);
             let mut txn = open.if_version(records::namespace_key(topic.namespace()), version).if_absent(&key);
@@ -160,6 +168,18 @@ impl Catalog {
             }
         }
         Ok(Ok(txn))
+    }
+
+    /// Under a limit, each attempt counts the topics and only one of those that overlap commits. So they go one at a time.
+    async fn wait_to_create(&self, tenant: &str) -> OwnedMutexGuard<()> {
+        let queue = {
+            let mut queues = self.creating.lock();
+            queues.retain(|_, queue| queue.strong_count() > 0);
+            let queue = queues.get(tenant).and_then(Weak::upgrade).unwrap_or_default();
+            queues.insert(tenant.to_owned(), Arc::downgrade(&queue));
+            queue
+        };
+        queue.lock_owned().await
     }
 
     async fn quota(&self, tenant: &str) -> Result<Quota, Error> {

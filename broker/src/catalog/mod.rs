@@ -10,7 +10,8 @@ mod placement;
 pub(crate) mod records;
 mod settings;
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
 
 pub(crate) use bundle::Bundle;
 pub(crate) use creation::{Creation, not_found};
@@ -20,6 +21,7 @@ use geminga_model::{NamespaceName, TopicName};
 use geminga_pulsar::proto::ServerError;
 use geminga_rpc::broker::Registration;
 use geminga_topic::{Error, TopicConfig, keys};
+use parking_lot::Mutex;
 use records::{Namespace, Partitioned, Record, ResourceQuota, encode};
 use serde_json::json;
 pub(crate) use settings::Settings;
@@ -33,6 +35,8 @@ pub(crate) struct Catalog {
     meta: Meta,
     mirror: Mirror<(Record, Version)>,
     defaults: TopicConfig,
+    /// By tenant, for those that are making a topic under a limit.
+    creating: Mutex<BTreeMap<String, Weak<tokio::sync::Mutex<()>>>>,
 }
 
 impl Catalog {
@@ -68,6 +72,7 @@ impl Catalog {
             meta: meta.clone(),
             mirror: Mirror::start(meta, records::PREFIX, records::mirrored).await?,
             defaults,
+            creating: Mutex::default(),
         })
     }
 

@@ -24,7 +24,7 @@ const ROUND: Duration = Duration::from_millis(250);
 type Demands = BTreeMap<String, Pair<Demand>>;
 
 pub(super) struct Pools {
-    /// Those that a topic of this broker draws on.
+    /// Those that a topic of this broker draws on, or has left in debt.
     pools: Mutex<BTreeMap<String, Pool>>,
     heard: Mirror<Arc<Demands>>,
     throttled_bytes: IntGauge,
@@ -73,7 +73,7 @@ impl Pools {
     /// Gives every bucket its share for the next round, and returns what was used in the last.
     fn divide(&self, cluster: &Cluster) -> Demands {
         let (mut pools, now) = (self.pools.lock(), Instant::now());
-        pools.retain(|_, pool| pool.bucket.is_shared());
+        pools.retain(|_, pool| pool.is_needed(now));
         let demands = pools.iter_mut().map(|(name, pool)| (name, pool.divide(name, cluster, now)));
         demands.filter(|(_, it)| *it != Pair::<Demand>::default()).map(|(name, it)| (name.clone(), it)).collect()
     }
@@ -83,6 +83,11 @@ impl Pool {
     fn new(per_second: Pair<Option<f64>>, now: Instant) -> Self {
         let bucket = Bucket::new(limit(per_second), now);
         Self { per_second, bucket, accounts: Default::default(), used: [0.0; 2], read_at: now }
+    }
+
+    /// Otherwise unloading a topic would forgive what it has sent on credit.
+    fn is_needed(&self, now: Instant) -> bool {
+        self.bucket.is_shared() || self.bucket.read(now).iter().any(|reading| reading.is_short)
     }
 
     fn divide(&mut self, name: &str, cluster: &Cluster, now: Instant) -> Pair<Demand> {

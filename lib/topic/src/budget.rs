@@ -45,8 +45,8 @@ impl Budget {
         self.used_bytes() >= self.limit_bytes / 2
     }
 
-    pub(crate) fn is_spent_thrice(&self) -> bool {
-        self.used_bytes() / 3 >= self.limit_bytes
+    pub(crate) fn limit_bytes(&self) -> usize {
+        self.limit_bytes
     }
 
     /// Whether it holds enough to be to blame when its parent is spent.

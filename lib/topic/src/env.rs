@@ -1,16 +1,18 @@
 //! What all the topics of a process share.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use geminga_ledger::Ledgers;
 use geminga_meta::Meta;
 use geminga_node::Node;
+use parking_lot::Mutex;
 use prometheus::{IntCounter, IntCounterVec, Opts};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
-use crate::Budget;
+use crate::{Budget, Charge};
 
 /// Cursor writes that nobody waits for are put off while this much is on its way to the metastore.
 const MAX_SAVING_BYTES: usize = 1 << 20;
@@ -24,6 +26,8 @@ pub struct Env {
     pub reads: Arc<Budget>,
     /// Sends that wait for a rate. Apart from `writes`, so that they never hold up a topic that is within its own.
     pub throttled: Arc<Budget>,
+    /// The same sends, counted for each tenant that has some.
+    throttled_by_tenant: Mutex<BTreeMap<String, Weak<Budget>>>,
     pub(crate) saves: Arc<Budget>,
     pub(crate) compactions: Semaphore,
     pub(crate) traffic: Traffic,
@@ -74,11 +78,26 @@ impl Env {
             writes,
             reads,
             throttled: Budget::new(memory_bytes / 4),
+            throttled_by_tenant: Mutex::default(),
             saves: Budget::new(MAX_SAVING_BYTES),
             compactions,
             traffic,
             clock,
         })
+    }
+
+    /// Counts a send that waits against its tenant. None if the tenant has too much waiting: twice the budget for all,
+    /// or a sixteenth of it once that is spent three times over. One send is always taken.
+    pub(crate) fn throttle_for(&self, tenant: &str, bytes: usize) -> Option<Charge> {
+        let (mut tenants, whole) = (self.throttled_by_tenant.lock(), self.throttled.limit_bytes());
+        let own = tenants.get(tenant).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let own = Budget::new(usize::MAX);
+            tenants.retain(|_, other| other.strong_count() > 0);
+            tenants.insert(tenant.to_owned(), Arc::downgrade(&own));
+            own
+        });
+        let most = if self.throttled.used_bytes() / 3 >= whole { whole / 16 } else { 2 * whole };
+        (own.used_bytes() == 0 || own.used_bytes() + bytes <= most).then(|| own.charge(bytes))
     }
 
     pub(crate) fn now(&self) -> Now {

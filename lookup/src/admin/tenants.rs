@@ -139,6 +139,10 @@ async fn change(call: &Call, tenant: &str, home: &Arc<Cluster>) -> Answer {
 
 async fn delete(call: &Call, tenant: &str, home: &Arc<Cluster>) -> Answer {
     let (shared, scope) = (&call.shared, Scope::Tenant(tenant.to_owned()));
+    // A cluster that it has left would keep its admins and its usage, for the next tenant of that name.
+    for cluster in shared.stays(tenant).await? {
+        shared.directory.gateway(&cluster)?.link().await?;
+    }
     let (holders, turn) = (holders(call, tenant, home).await?, shared.unless_migrating(&scope).await?);
     if !call.parameter("force").any(|value| value.eq_ignore_ascii_case("true")) {
         for cluster in &holders {

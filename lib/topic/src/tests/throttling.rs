@@ -120,15 +120,33 @@ async fn a_hang_up_or_an_unload_frees_early_sends_and_lifting_the_limit_stores_t
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_producer_is_sent_away_when_early_sends_fill_their_memory() {
-    let rig = Rig::with(|config| config.rates.publish = messages(1)).await;
-    let (mut producer, _others) = (rig.producer().await, rig.env.throttled.charge(48 << 20));
-    for _ in 0..3 {
+async fn a_producer_is_sent_away_only_when_its_own_tenant_fills_the_memory_for_early_sends() {
+    for (hog, is_sent_away) in [("public", true), ("another", false)] {
+        let rig = Rig::with(|config| config.rates.publish = messages(1)).await;
+        let _held = (rig.env.throttled.charge(48 << 20), rig.env.throttle_for(hog, 48 << 20).unwrap());
+        assert!(rig.env.throttle_for(hog, 1).is_none());
+        let mut producer = rig.producer().await;
+        for _ in 0..3 {
+            producer.send_with(|_| {}).await;
+        }
+        sleep(5 * SECOND).await;
+        assert_eq!(stored(&rig).await[0], if is_sent_away { 1 } else { 3 });
+        assert_eq!(producer.client.state() == ClientState::Closed, is_sent_away);
+        assert_eq!(rig.env.throttled.used_bytes(), 48 << 20);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_sends_of_a_non_persistent_topic_pay_for_every_delivery_from_a_shared_rate() {
+    let shared = vec![crate::Bucket::new(messages(100).unwrap(), Instant::now())];
+    let rig = Rig::named("non-persistent://public/default/t", |config| config.rates.shared_dispatch = shared).await;
+    let _consumers = (rig.consumer("a", SubType::Shared).await, rig.consumer("b", SubType::Shared).await);
+    let mut producer = rig.producer().await;
+    for _ in 0..900 {
         producer.send_with(|_| {}).await;
     }
-    assert!(matches!(producer.next().await, Some(Command::SendReceipt(_))));
-    assert!(matches!(producer.next().await, Some(Command::CloseProducer(_))));
-    assert_eq!(rig.env.throttled.used_bytes(), 48 << 20);
+    sleep(10 * SECOND).await;
+    assert_near(stored(&rig).await[0], 500);
 }
 
 #[tokio::test(start_paused = true)]
@@ -210,7 +228,7 @@ async fn a_relative_rate_keeps_up_with_producers_and_gains_its_own_amount() {
 #[tokio::test(start_paused = true)]
 async fn a_consumer_that_subscribes_too_often_waits_and_then_is_refused() {
     let limit = SubscribeLimit { times: 2.try_into().unwrap(), period: 30 * SECOND };
-    let rig = Rig::with(|config| config.rates.subscribe = Some(limit)).await;
+    let mut rig = Rig::with(|config| config.rates.subscribe = Some(limit)).await;
     let _first = (rig.consumer("s", SubType::Shared).await, rig.consumer("s", SubType::Shared).await);
     let mut third = rig.ask_consumer("s", SubType::Shared, |_| {}).await;
     assert_eq!(rig.ask_consumer("s", SubType::Shared, |_| {}).await.refusal().await, ServerError::NotAllowedError);
@@ -219,6 +237,8 @@ async fn a_consumer_that_subscribes_too_often_waits_and_then_is_refused() {
     assert_eq!(third.next().await, None);
     sleep(SECOND).await;
     assert!(matches!(third.next().await, Some(Command::Success(_))));
+    rig.configure(|config| config.rates.subscribe = Some(SubscribeLimit { period: SECOND, ..limit })).await;
+    rig.consumer("s", SubType::Shared).await;
 }
 
 #[tokio::test(start_paused = true)]

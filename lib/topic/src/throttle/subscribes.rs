@@ -15,6 +15,8 @@ const MAX_CONSUMERS: usize = 10_000;
 pub(crate) struct Subscribes {
     /// When each consumer will have its whole allowance again, by a hash of who it is.
     rested_at: BTreeMap<u64, Instant>,
+    /// Those times hold only for this.
+    limit: Option<SubscribeLimit>,
 }
 
 impl Subscribes {
@@ -26,6 +28,9 @@ impl Subscribes {
         patience: Duration,
         now: Instant,
     ) -> Option<Duration> {
+        if self.limit.replace(limit) != Some(limit) {
+            self.rested_at.clear();
+        }
         let mut hasher = DefaultHasher::new();
         who.hash(&mut hasher);
         let key = Some(hasher.finish())

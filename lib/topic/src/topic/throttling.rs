@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use geminga_pulsar::proto::CommandSubscribe;
+use tokio::time::Instant;
 
 use super::Topic;
 use crate::client::ClientKey;
@@ -23,6 +24,8 @@ const TIGHT_RETRY_DELAY: Duration = Duration::from_millis(4);
 #[derive(Default)]
 pub(super) struct Throttle {
     publishing: Pass,
+    /// A non-persistent topic would have to drop the deliveries that it held back, so its sends pay for them beforehand.
+    fanning_out: Pass,
     /// The producers that have early sends, in the order that they are served. Some may have left.
     turns: VecDeque<ClientKey>,
     dispatch: Option<Bucket>,
@@ -37,12 +40,30 @@ pub(super) struct Throttle {
 pub(super) struct Early {
     publish: Publish,
     charge: Charge,
+    _tenants_charge: Charge,
+}
+
+impl Throttle {
+    fn admits(&mut self, cost: Pair<u64>, subscriptions: usize, now: Instant) -> bool {
+        self.publishing.admits(cost, now) && self.fanning_out.admits(cost.map(|it| it * subscriptions as u64), now)
+    }
+
+    fn spend(&mut self, cost: Pair<u64>, subscriptions: usize) {
+        self.publishing.spend(cost);
+        self.fanning_out.spend(cost.map(|it| it * subscriptions as u64));
+    }
+
+    fn take_retry(&mut self) -> Option<Instant> {
+        self.publishing.take_retry().into_iter().chain(self.fanning_out.take_retry()).max()
+    }
 }
 
 impl Topic {
     pub(super) fn apply_rates(&mut self) {
+        let is_persistent = self.is_persistent();
         let (rates, throttle, now) = (&self.config.rates, &mut self.throttle, self.now.instant);
         throttle.publishing.follow(rates.publish, rates.shared_publish.iter(), now);
+        throttle.fanning_out.follow(None, rates.shared_dispatch.iter().filter(|_| !is_persistent), now);
         Bucket::renew(&mut throttle.dispatch, rates.dispatch, now);
         throttle.has_relative = rates.has_relative();
         for name in self.subscriptions.keys().cloned().collect::<Vec<_>>() {
@@ -50,7 +71,6 @@ impl Topic {
         }
     }
 
-    /// A non-persistent topic would have to drop what it held back, so its deliveries are not limited.
     pub(super) fn apply_rates_to(&mut self, name: &str) {
         let (rates, is_persistent) = (&self.config.rates, self.is_persistent());
         if let Some(subscription) = self.subscriptions.get_mut(name).filter(|_| is_persistent) {
@@ -68,18 +88,19 @@ impl Topic {
     }
 
     pub(super) fn publish_in_turn(&mut self, client: Arc<Client>, mut publish: Publish) {
-        let (throttle, cost) = (&mut self.throttle, publish.cost());
-        if throttle.turns.is_empty() && throttle.publishing.admits(cost, self.now.instant) {
-            throttle.publishing.spend(cost);
+        let (throttle, cost, subscriptions) = (&mut self.throttle, publish.cost(), self.subscriptions.len());
+        if throttle.turns.is_empty() && throttle.admits(cost, subscriptions, self.now.instant) {
+            throttle.spend(cost, subscriptions);
             return self.publish(client, publish);
         }
         let Some(producer) = self.producers.attached.get_mut(&client.key) else { return };
         let budget = client.throttled.get().unwrap_or(&self.env.throttled);
-        if budget.is_beyond_floor() && self.env.throttled.is_spent_thrice() {
+        let Some(_tenants_charge) = self.env.throttle_for(self.name.namespace().tenant(), publish.charge.bytes())
+        else {
             // Connections stop reading long before this, unless many begin at once. It repeats its sends in order.
             self.unseat_producer(&client);
             return self.after_receipts(None, move |_| client.send_away_producer());
-        }
+        };
         // The payload is a slice of its connection's buffer, and would keep all of that.
         if let Ok(message) = &mut publish.message {
             message.payload = Bytes::copy_from_slice(&message.payload);
@@ -89,7 +110,7 @@ impl Topic {
         if producer.early.is_empty() {
             throttle.turns.push_back(client.key);
         }
-        producer.early.push_back(Early { publish, charge });
+        producer.early.push_back(Early { publish, charge, _tenants_charge });
         self.throttle.held_sends += 1;
         self.env.traffic.throttled_sends.inc();
     }
@@ -105,12 +126,13 @@ impl Topic {
             if unconfirmed_bytes >= TIGHT_RELEASE_BYTES && self.env.writes.is_half_spent() {
                 return self.wake_at(self.now.instant + TIGHT_RETRY_DELAY);
             }
-            let (pass, now) = (&mut self.throttle.publishing, self.now.instant);
-            let is_due = producer.early.front().is_some_and(|early| pass.admits(early.publish.cost(), now));
-            let Some(Early { mut publish, charge }) = is_due.then(|| producer.early.pop_front()).flatten() else {
+            let (pass, subscriptions, now) = (&mut self.throttle, self.subscriptions.len(), self.now.instant);
+            let is_due =
+                producer.early.front().is_some_and(|early| pass.admits(early.publish.cost(), subscriptions, now));
+            let Some(Early { mut publish, charge, .. }) = is_due.then(|| producer.early.pop_front()).flatten() else {
                 return pass.take_retry().into_iter().for_each(|at| self.wake_at(at));
             };
-            pass.spend(publish.cost());
+            pass.spend(publish.cost(), subscriptions);
             publish.charge.set(charge.bytes());
             self.throttle.turns.pop_front();
             if producer.early.is_empty() {
