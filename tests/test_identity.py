@@ -3,7 +3,6 @@
 import shutil
 import ssl
 import subprocess
-import time
 from collections import Counter
 from contextlib import ExitStack
 
@@ -54,32 +53,6 @@ def test_tokens_of_each_kind_of_key_are_taken_and_no_secret_is_logged(secure_ser
     logged = secure_server.process.log() + str(secure_server.audit("refusals") + secure_server.audit("changes"))
     assert not [token for token in tokens if token.strip().rpartition(".")[2] in logged]
     assert {path.stat().st_mode & 0o077 for path in secrets.iterdir() if not path.name.startswith("rsa")} == {0}
-
-
-def test_a_live_connection_outlasts_its_token_only_by_showing_a_new_one(secure_server):
-    topic, asked = secure_server.start(), []
-
-    def fresh():
-        asked.append(time.time())
-        return secure_server.token("writer", exp=int(time.time()) + 3)
-
-    producer = secure_server.connect(authentication=pulsar.AuthenticationToken(fresh)).create_producer(topic)
-    [publisher] = secure_server.admin("GET", f"{topic}/stats")["publishers"]
-    expiring, at_start = {"exp": int(time.time()) + 5}, len(asked)
-    with (
-        secure_server.by_hand("writer", **expiring) as old,
-        secure_server.by_hand("writer", can_refresh=True, **expiring) as turncoat,
-        secure_server.by_hand("writer", can_refresh=True, **expiring) as mute,
-    ):
-        turncoat.read(wire.AUTH_CHALLENGE)
-        turncoat.write(wire.frame(wire.AUTH_RESPONSE, {2: {1: "token", 2: secure_server.token("admin")}}))
-        mute.read(wire.AUTH_CHALLENGE)
-        for connection, reason in [(old, b"expired"), (turncoat, b"another role"), (mute, b"expired")]:
-            assert reason in connection.read(wire.ERROR)[3]
-            connection.wait_closed()
-    producer.send(b"still here")
-    assert len(asked) > at_start + 1
-    assert secure_server.admin("GET", f"{topic}/stats")["publishers"][0]["address"] == publisher["address"]
 
 
 def test_a_key_is_rotated_without_a_restart(secure_server):

@@ -31,8 +31,8 @@ fn no_example_uses_a_flag_that_its_command_lacks() {
     for (_, command) in &commands {
         let examples = command.get_after_help().map(ToString::to_string).unwrap_or_default().replace("\\\n", " ");
         for example in examples.split(['\n', '|']).map(str::trim).filter(|line| line.starts_with("geminga ")) {
-            let (_, used) = commands.iter().rfind(|(path, _)| example.starts_with(path)).unwrap();
-            let above = commands.iter().filter(|(path, _)| example.starts_with(path));
+            let above = commands.iter().filter(|(path, _)| format!("{example} ").starts_with(&format!("{path} ")));
+            let (_, used) = above.clone().next_back().unwrap();
             let inherited = above.flat_map(|(_, it)| it.get_arguments()).filter(|arg| arg.is_global_set());
             let known: Vec<_> = used.get_arguments().chain(inherited).filter_map(|arg| arg.get_long()).collect();
             for flag in example.split_whitespace().filter_map(|word| word.strip_prefix("--")?.split('=').next()) {

@@ -202,8 +202,9 @@ fn a_whole_batch_is_acknowledged_as_its_entry() {
 
 #[test]
 fn service_urls_get_default_ports_or_a_clear_refusal() {
+    assert_eq!("pulsar+ssl://a".parse(), Ok(ServiceUrl { hosts: vec!["a:6651".into()], is_tls: true }));
     assert_eq!("pulsar://a,b:1,[::1]/".parse::<ServiceUrl>().unwrap().hosts, ["a:6650", "b:1", "[::1]:6650"]);
-    for text in ["", "a:1", "http://a:1", "pulsar+ssl://a", "pulsar://", "pulsar://a,", "pulsar://a:x", "pulsar://a b"]
+    for text in ["", "a:1", "http://a:1", "pulsar+tls://a", "pulsar://", "pulsar://a,", "pulsar://a:x", "pulsar://a b"]
     {
         assert!(matches!(text.parse::<ServiceUrl>(), Err(Error::Invalid(_))), "{text}");
     }
