@@ -7,7 +7,7 @@ import subprocess
 from contextlib import contextmanager
 
 from rig.binary import BINARY, geminga
-from rig.probes import is_ready
+from rig.probes import is_ready, is_stopped
 from rig.service import Service
 from rig.waiting import until
 
@@ -58,8 +58,12 @@ class Cluster(Service):
         self.local("start", "--node", ",".join(node["name"] for node in nodes))
 
     def signal(self, nodes, number):
-        for node in nodes:
-            os.kill(self.nodes(name=node["name"])[0]["pid"], number)
+        """After SIGSTOP, returns only once they have stopped: their threads run on until one has taken the signal."""
+        pids = [self.nodes(name=node["name"])[0]["pid"] for node in nodes]
+        for pid in pids:
+            os.kill(pid, number)
+        if number == signal.SIGSTOP:
+            until("they have stopped", lambda: all(map(is_stopped, pids)))
 
     @contextmanager
     def paused(self, nodes):
