@@ -4,12 +4,13 @@ CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/geminga
 CARGO := scripts/cargo
 VENV ?= $(CACHE)/venv
 COMPAT_DIR ?= $(CACHE)/compat
+OPERATE_DIR ?= $(CACHE)/operate
 BENCH_DIR ?= $(CACHE)/bench
 TARGET_DIR := $(abspath $(or $(CARGO_TARGET_DIR),target))
 PYTHON_SOURCE = $(shell find . -name '*.py' -not -path './.*' -not -path './target/*' -not -path '*/tests/*')
 
 .DEFAULT_GOAL := help
-.PHONY: help run build test test-rust test-clients compat simulate fuzz soak bench bench-metadata lint rust python
+.PHONY: help run build test test-rust test-clients compat operate simulate fuzz soak bench bench-metadata lint rust python
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -28,12 +29,17 @@ test-rust: rust ## Run only the Rust tests
 # --all-targets gives the dependencies the features that they have under `cargo test`, so they are compiled once.
 test-clients: rust python ## Run only the tests with the official Python client (ARGS goes to pytest)
 	$(CARGO) build --locked --workspace --all-targets
-	GEMINGA_BIN="$(TARGET_DIR)/debug/geminga" "$(VENV)/bin/pytest" -m "not soak and not compat and not bench" $(ARGS)
+	GEMINGA_BIN="$(TARGET_DIR)/debug/geminga" "$(VENV)/bin/pytest" -m "not soak and not compat and not operate and not bench" $(ARGS)
 
 compat: rust python ## Run the official Java, Go and Python clients against three zones (ARGS goes to pytest)
 	scripts/compat build "$(COMPAT_DIR)"
 	$(CARGO) build --locked --workspace --all-targets
 	COMPAT_DIR="$(COMPAT_DIR)" GEMINGA_BIN="$(TARGET_DIR)/debug/geminga" "$(VENV)/bin/pytest" -m "compat and not soak" $(ARGS)
+
+operate: rust python ## Test the console in Chromium, the charts in Kubernetes' API server, and the alerts in Prometheus
+	@scripts/setup operate "$(OPERATE_DIR)"
+	$(CARGO) build --locked --workspace --all-targets
+	OPERATE_DIR="$(OPERATE_DIR)" GEMINGA_BIN="$(TARGET_DIR)/debug/geminga" "$(VENV)/bin/pytest" -m "operate and not soak" $(ARGS)
 
 # Only the workspace's own crates are compiled again. They keep their assertions and overflow checks.
 simulate: rust ## Run 100,000 seeds of the simulator (SEEDS and FIRST_SEED choose others)
@@ -45,7 +51,8 @@ fuzz: rust ## Fuzz each parser for 45 s (FUZZ_SECONDS and TARGETS choose otherwi
 
 soak: build python simulate ## Run the long tests and those with deadlines, on the optimised binary (ARGS goes to pytest)
 	scripts/compat build "$(COMPAT_DIR)"
-	COMPAT_DIR="$(COMPAT_DIR)" GEMINGA_BIN="$(CURDIR)/target/release/geminga" "$(VENV)/bin/pytest" -m soak -rP $(ARGS)
+	@scripts/setup operate "$(OPERATE_DIR)"
+	COMPAT_DIR="$(COMPAT_DIR)" OPERATE_DIR="$(OPERATE_DIR)" GEMINGA_BIN="$(CURDIR)/target/release/geminga" "$(VENV)/bin/pytest" -m soak -rP $(ARGS)
 
 bench: build python ## Measure Geminga beside Pulsar and etcd, into target/bench (ARGS=--help lists the parts)
 	$(CARGO) build --locked --release --package geminga --package geminga-writes --target-dir target
