@@ -5,7 +5,7 @@ use std::time::Duration;
 use geminga_auth::Guard;
 use geminga_ledger::Policy;
 use geminga_model::{Location, Quorum};
-use geminga_topic::TopicConfig;
+use geminga_topic::{TopicConfig, Tracing};
 
 use crate::Error;
 
@@ -33,6 +33,8 @@ pub struct Config {
     pub max_segment_bytes: u64,
     /// A topic without a send for this long closes its ledger, and is unloaded if it has no clients.
     pub idle_after: Duration,
+    /// Whether messages are traced where their namespace has no policy on that.
+    pub traces_messages: bool,
     /// How often the load is compared with the other brokers'; `None` moves no bundle by itself.
     pub balance_interval: Option<Duration>,
 }
@@ -54,6 +56,7 @@ impl Config {
             max_connections: 10_000,
             max_segment_bytes,
             idle_after,
+            traces_messages: false,
             balance_interval: Some(Duration::from_secs(10)),
         }
     }
@@ -86,6 +89,7 @@ impl Config {
         TopicConfig {
             max_segment_bytes: self.max_segment_bytes,
             idle_after: self.idle_after,
+            trace: Tracing { is_on: self.traces_messages, ..Tracing::OFF },
             ..TopicConfig::new(self.placement())
         }
     }

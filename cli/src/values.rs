@@ -1,7 +1,7 @@
 //! Parsers for the kinds of value that flags take. Each error says what would be accepted.
 
 use std::net::{IpAddr, Ipv6Addr};
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use bytesize::ByteSize;
 use geminga_model::{ClusterNumber, Invalid, check_label};
@@ -68,6 +68,14 @@ pub fn pair(text: &str) -> Result<(String, String), Invalid> {
 pub fn cluster_number(text: &str) -> Result<ClusterNumber, String> {
     let number = text.parse().ok().and_then(|number| ClusterNumber::new(number).ok());
     number.ok_or_else(|| format!("write a number from 0 to {}", ClusterNumber::COUNT - 1))
+}
+
+/// A time, or an age, in milliseconds since 1970.
+pub fn past_time_ms(text: &str) -> Result<u64, &'static str> {
+    let ago = || SystemTime::now().checked_sub(duration(text).ok()?);
+    let since = humantime::parse_rfc3339(text).ok().or_else(ago).and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+    let ms = since.and_then(|since| since.as_millis().try_into().ok());
+    ms.ok_or("write a UTC time such as 2030-01-31T09:00:00Z, or an age such as 2h")
 }
 
 #[cfg(test)]

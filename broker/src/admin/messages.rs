@@ -50,7 +50,7 @@ async fn last(call: Call) -> Answer {
     Ok(json(&shown_id(&call.topic()?, (&id).into(), id.batch_index())))
 }
 
-fn not_stored(error: Error) -> Refusal {
+pub(super) fn not_stored(error: Error) -> Refusal {
     match error {
         Error::Refused(ServerError::NotAllowedError, why) => Refusal::not_allowed(why),
         error => error.into(),

@@ -23,12 +23,14 @@ mod resource_quotas;
 mod route;
 mod rules;
 mod schemas;
+mod search;
 mod settings;
 mod spelling;
 mod stats;
 mod subscriptions;
 mod tenants;
 mod topics;
+mod trace;
 
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
@@ -68,6 +70,8 @@ static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| {
         stats::routes(),
         subscriptions::routes(),
         messages::routes(),
+        search::routes(),
+        trace::routes(),
         policies::routes(),
         entries::routes(),
         settings::routes(),

@@ -30,7 +30,8 @@ const OF_TOPIC: Rows = &[
     ("/partitions /properties /compaction", TopicUser, TenantAdmin),
     ("/stats /partitioned-stats /internalStats /partitioned-internalStats /internal-info", TopicUser, TenantAdmin),
     ("/subscriptions /lastMessageId /backlogSize /messageid/{timestamp}", Consumer, Consumer),
-    ("/examinemessage /ledger/{ledger}/entry/{entry}", Consumer, Consumer),
+    ("/examinemessage /messages /ledger/{ledger}/entry/{entry}", Consumer, Consumer),
+    ("/ledger/{ledger}/entry/{entry}/trace /subscription/{subscription}/why", TopicUser, TenantAdmin),
     ("/subscription/{subscription} /subscription/{subscription}/properties", Consumer, Consumer),
     ("/subscription/{subscription}/position/{position}", Consumer, Consumer),
     ("/subscription/{subscription}/skip/{count} /subscription/{subscription}/skip_all", Consumer, Consumer),
@@ -134,7 +135,12 @@ fn of_policy(path: &str) -> Option<(Rule, Rule)> {
         .find_map(|(level, start)| Some((level, path.strip_prefix(start)?.strip_prefix('/')?)))?;
     let policy =
         TABLE.iter().find(|it| it.endpoint(level).is_some_and(|at| at.path == rest || at.removal == Some(rest)))?;
-    let reserved = [keys::BOOKIE_AFFINITY.name, keys::TOTAL_PUBLISH_RATE.name, keys::TOTAL_DISPATCH_RATE.name];
+    let reserved = [
+        keys::BOOKIE_AFFINITY.name,
+        keys::TOTAL_PUBLISH_RATE.name,
+        keys::TOTAL_DISPATCH_RATE.name,
+        keys::MESSAGE_TRACE.name,
+    ];
     Some((TenantAdmin, if reserved.contains(&policy.name) { Superuser } else { TenantAdmin }))
 }
 

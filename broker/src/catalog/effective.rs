@@ -5,7 +5,9 @@ use std::time::Duration;
 use geminga_admin::policies::values::{self, InactiveMode, QuotaPolicy};
 use geminga_admin::policies::{Key, Policies, keys};
 use geminga_pulsar::proto::command_subscribe::SubType;
-use geminga_topic::{BacklogQuota, Inactivity, Limit, QuotaAction, Rates, Retention, SubscribeLimit, TopicConfig};
+use geminga_topic::{
+    BacklogQuota, Inactivity, Limit, QuotaAction, Rates, Retention, SubscribeLimit, TopicConfig, Tracing,
+};
 use serde::Deserialize;
 
 pub(super) fn topic_config(policies: &Policies, defaults: &TopicConfig) -> TopicConfig {
@@ -49,6 +51,11 @@ pub(super) fn topic_config(policies: &Policies, defaults: &TopicConfig) -> Topic
         max_unacked_per_consumer: limit(&keys::MAX_UNACKED_PER_CONSUMER, defaults.max_unacked_per_consumer),
         max_unacked_per_subscription: limit(&keys::MAX_UNACKED_PER_SUBSCRIPTION, defaults.max_unacked_per_subscription),
         rates: rates(policies),
+        trace: policies.get(&keys::MESSAGE_TRACE).map_or(defaults.trace, |it| Tracing {
+            is_on: it.enabled,
+            retention: minutes(it.minutes.into()),
+            max_bytes: u64::from(it.mebibytes) << 20,
+        }),
         ..defaults.clone()
     }
 }

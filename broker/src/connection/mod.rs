@@ -189,8 +189,8 @@ impl Shared {
         let connected = connect.answer(self.config.max_message_bytes);
         let protocol_version = connected.protocol_version();
         let client_version = connect.client_version.chars().take(MAX_CLIENT_VERSION_CHARS).collect();
-        let outbox =
-            Outbox::new(Peer { address: format!("/{address}"), client_version, protocol_version }, &self.env.reads);
+        let (address, role) = (format!("/{address}"), pass.caller.role().unwrap_or_default().to_owned());
+        let outbox = Outbox::new(Peer { address, role, client_version, protocol_version }, &self.env.reads);
         outbox.send(connected);
         Ok((Access::new(pass), outbox, place))
     }

@@ -68,6 +68,7 @@ pub async fn run(mut args: Args) -> anyhow::Result<()> {
         plain_http_url: server.plain_http_url.clone(),
         default_quorum: Quorum::SINGLE,
         min_fault_domains: 1,
+        traces_messages: true,
         ..geminga_broker::Config::new(NAME.into(), Location::new("local", "local")?, server.http_url.clone())
     });
     let node = server.node.clone();

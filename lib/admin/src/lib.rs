@@ -3,9 +3,11 @@
 pub mod catalog;
 pub mod policies;
 pub mod quota;
+pub mod search;
 pub mod shape;
 pub mod stats;
 mod sums;
 #[cfg(test)]
 mod tests;
 pub mod usage;
+pub mod why;

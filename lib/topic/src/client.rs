@@ -16,6 +16,17 @@ const NO_REQUEST: u64 = u64::MAX;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct ClientKey(u64);
 
+impl ClientKey {
+    pub fn next() -> Self {
+        static NEXT_KEY: AtomicU64 = AtomicU64::new(0);
+        Self(NEXT_KEY.fetch_add(1, Ordering::Relaxed))
+    }
+
+    pub fn number(self) -> u64 {
+        self.0
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ClientState {
     Opening,
@@ -35,8 +46,7 @@ pub struct Client {
 
 impl Client {
     pub fn new(id: u64, outbox: Arc<Outbox>) -> Arc<Self> {
-        static NEXT_KEY: AtomicU64 = AtomicU64::new(0);
-        let key = ClientKey(NEXT_KEY.fetch_add(1, Ordering::Relaxed));
+        let key = ClientKey::next();
         Arc::new(Self { key, id, outbox, throttled: OnceLock::new(), state: AtomicU8::new(ClientState::Opening as u8) })
     }
 

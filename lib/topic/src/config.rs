@@ -46,6 +46,7 @@ pub struct TopicConfig {
     pub rates: Rates,
     /// The tenant's cap on storage, in bytes, while it has reached that. Producers are held meanwhile.
     pub reached_storage_cap: Option<u64>,
+    pub trace: Tracing,
 }
 
 impl TopicConfig {
@@ -79,6 +80,7 @@ impl TopicConfig {
             max_unacked_per_subscription: Some(200_000),
             rates: Rates::default(),
             reached_storage_cap: None,
+            trace: Tracing::OFF,
         }
     }
 }
@@ -92,6 +94,22 @@ pub struct Retention {
 
 impl Retention {
     pub const NONE: Self = Self { time: Some(Duration::ZERO), bytes: Some(0) };
+}
+
+/// Whether events are recorded, and how much is kept of those that have been.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tracing {
+    pub is_on: bool,
+    pub retention: Duration,
+    pub max_bytes: u64,
+}
+
+impl Tracing {
+    pub const OFF: Self = Self { is_on: false, retention: Duration::from_secs(24 * 3600), max_bytes: 1 << 30 };
+
+    pub(crate) fn retention_ms(self) -> u64 {
+        self.retention.as_millis().try_into().unwrap_or(u64::MAX)
+    }
 }
 
 /// A topic without clients or subscriptions is deleted after this long, or after its retention time if that is longer.

@@ -114,6 +114,11 @@ impl Entry {
         self.tally.entries - 1
     }
 
+    /// When the broker took it, in milliseconds since 1970. That never falls from one entry to the next.
+    pub fn stored_ms(&self) -> u64 {
+        self.tally.stored_ms
+    }
+
     /// How many messages it holds, if it is a batch.
     pub fn batch_size(&self) -> Option<u32> {
         Some(self.tally.batch_size).filter(|&size| size > 0)

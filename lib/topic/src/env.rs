@@ -29,6 +29,10 @@ pub struct Env {
     /// The same sends, counted for each tenant that has some.
     throttled_by_tenant: Mutex<BTreeMap<String, Weak<Budget>>>,
     pub(crate) saves: Arc<Budget>,
+    /// Trace events that are not stored yet.
+    pub(crate) traces: Arc<Budget>,
+    /// One for each topic that has events waiting to be sealed.
+    pub(crate) tracing_topics: Arc<Budget>,
     pub(crate) compactions: Semaphore,
     pub(crate) traffic: Traffic,
     clock: fn() -> u64,
@@ -41,6 +45,7 @@ pub(crate) struct Traffic {
     pub bytes_out: IntCounter,
     pub duplicates: IntCounter,
     pub expired: IntCounter,
+    pub dropped_events: IntCounter,
     pub throttled_sends: IntCounter,
     pub throttled_deliveries: IntCounter,
     pub throttled_subscribes: IntCounter,
@@ -66,6 +71,7 @@ impl Env {
             bytes_out: counter("geminga_broker_bytes_out_total", "Bytes of messages sent to consumers"),
             duplicates: counter("geminga_broker_duplicates_total", "Sends recognised as already stored"),
             expired: counter("geminga_broker_expired_entries_total", "Entries dropped by a TTL or a backlog quota"),
+            dropped_events: counter("geminga_broker_trace_dropped_total", "Trace events that were not stored"),
             throttled_sends: throttled.with_label_values(&["publish"]),
             throttled_deliveries: throttled.with_label_values(&["dispatch"]),
             throttled_subscribes: throttled.with_label_values(&["subscribe"]),
@@ -80,6 +86,8 @@ impl Env {
             throttled: Budget::new(memory_bytes / 4),
             throttled_by_tenant: Mutex::default(),
             saves: Budget::new(MAX_SAVING_BYTES),
+            traces: Budget::new(memory_bytes / 4),
+            tracing_topics: Budget::new(usize::MAX),
             compactions,
             traffic,
             clock,

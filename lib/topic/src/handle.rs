@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use geminga_admin::stats::{CompactionStatus, InternalStats, TopicStats};
+use geminga_admin::why::Why;
 use geminga_meta::Txn;
 use geminga_node::CancellationToken;
 use geminga_pulsar::proto::MessageIdData;
@@ -217,6 +218,26 @@ impl TopicHandle {
         read_one(found.await?).await
     }
 
+    /// The entries from a position on that were stored at or after `since_ms`: about `max_bytes` of them, from one segment.
+    pub async fn read(
+        &self,
+        from: Position,
+        since_ms: u64,
+        max_bytes: usize,
+    ) -> Result<Vec<(MessageId, Entry)>, Error> {
+        let (view, index) = self.locate(from).await?;
+        let mut entries = view.entries(index, max_bytes).await?;
+        if entries.first().is_some_and(|(_, first)| first.stored_ms() < since_ms) {
+            entries = view.entries(view.search(|tally| tally.stored_ms >= since_ms).await?, max_bytes).await?;
+        }
+        Ok(entries)
+    }
+
+    /// What keeps a subscription from moving.
+    pub async fn why(&self, subscription: String) -> Result<Why, Error> {
+        self.ask(move |topic| topic.why(&subscription)).await
+    }
+
     pub async fn subscriptions(&self) -> Result<Vec<String>, Error> {
         self.ask(|topic| Ok(topic.subscription_names())).await
     }
@@ -277,7 +298,7 @@ impl TopicHandle {
         answer.await.unwrap_or(Err(Error::Unloading))
     }
 
-    async fn ask<T: Send + 'static>(
+    pub(crate) async fn ask<T: Send + 'static>(
         &self,
         ask: impl FnOnce(&mut Topic) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {

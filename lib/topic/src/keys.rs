@@ -49,6 +49,16 @@ impl Keys {
         format!("{}segments/", self.root)
     }
 
+    /// The same for its trace.
+    pub fn trace_segments(&self) -> String {
+        format!("{}trace/segments/", self.root)
+    }
+
+    /// The totals before the first of those.
+    pub fn trace_trimmed(&self) -> String {
+        format!("{}trace/trimmed", self.root)
+    }
+
     /// Numbered by block.
     pub fn due(&self) -> String {
         format!("{}due/", self.root)

@@ -27,13 +27,14 @@ mod request;
 mod subscription;
 mod throttle;
 mod topic;
+mod trace;
 
 #[cfg(test)]
 mod tests;
 
 pub use budget::{Budget, Charge};
 pub use client::{Client, ClientState};
-pub use config::{BacklogQuota, Inactivity, QuotaAction, Retention, TopicConfig};
+pub use config::{BacklogQuota, Inactivity, QuotaAction, Retention, TopicConfig, Tracing};
 pub use entry::{Entry, MessageId};
 pub use env::{Env, wall_clock_ms};
 pub use error::Error;

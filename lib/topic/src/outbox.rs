@@ -34,6 +34,8 @@ const PROBE_TIMEOUT: Duration = Duration::from_millis(1500);
 #[derive(Clone, Debug, Default)]
 pub struct Peer {
     pub address: String,
+    /// Empty without authentication.
+    pub role: String,
     pub client_version: String,
     pub protocol_version: i32,
 }
@@ -161,6 +163,11 @@ impl Outbox {
         if state.has_room() {
             state.paused_topics.drain(..).for_each(Waker::wake);
         }
+    }
+
+    /// Whether dispatch has to wait for the peer to read.
+    pub(crate) fn is_behind(&self) -> bool {
+        !self.state.lock().has_room()
     }
 
     pub fn unwritten_bytes(&self) -> usize {

@@ -27,7 +27,7 @@ pub fn root(topic: &TopicName) -> String {
 /// The records that have a [`Holding`].
 pub fn holding_ranges(topic: &TopicName) -> Vec<Range> {
     let keys = Keys::of(topic);
-    vec![Range::prefix(keys.compaction()), Range::prefix(keys.segments())]
+    vec![Range::prefix(keys.compaction()), Range::prefix(keys.segments()), Range::prefix(keys.trace_segments())]
 }
 
 pub fn holding(topic: &TopicName, stored: &KeyValue) -> Result<Option<Holding>, Error> {
@@ -36,7 +36,7 @@ pub fn holding(topic: &TopicName, stored: &KeyValue) -> Result<Option<Holding>, 
     let is_draft = stored.key.starts_with(&keys.drafts());
     let (content, ledger) = if is_draft {
         (number()?, None)
-    } else if stored.key.starts_with(&keys.segments()) {
+    } else if stored.key.starts_with(&keys.segments()) || stored.key.starts_with(&keys.trace_segments()) {
         (number()?, stored.decode::<SegmentRecord>()?.ledger)
     } else if stored.key == keys.compacted() {
         (stored.decode::<Compacted>()?.ledger, None)

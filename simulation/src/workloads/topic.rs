@@ -8,7 +8,7 @@ use futures::FutureExt;
 use geminga_meta::{MetaStore, Range, Txn, Version};
 use geminga_model::{LedgerId, TopicName};
 use geminga_node::{CancellationToken, Dialer, Node};
-use geminga_topic::{Env, TopicConfig, TopicHandle, keys, parcel};
+use geminga_topic::{Env, TopicConfig, TopicHandle, Tracing, keys, parcel};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
@@ -86,6 +86,7 @@ pub async fn exercise(
         max_segment_bytes: world.pick(&[300, 1500, 1 << 20]).unwrap(),
         deduplication_snapshot_interval: Duration::ZERO,
         idle_after: world.pick(&[Duration::from_millis(200), Duration::from_secs(600)]).unwrap(),
+        trace: Tracing { is_on: world.chance(0.3), ..Tracing::OFF },
         ..TopicConfig::new(world.scenario.policy)
     });
     let compete =

@@ -10,4 +10,6 @@ mod stats;
 pub mod subscriptions;
 pub mod tenants;
 pub mod topics;
+pub mod trace;
 pub mod usage;
+mod why;

@@ -47,7 +47,7 @@ impl Message {
     }
 }
 
-fn cut(text: Option<String>) -> String {
+pub(super) fn cut(text: Option<String>) -> String {
     let text = text.unwrap_or_default();
     match text.char_indices().nth(MAX_CELL_CHARS) {
         Some((end, _)) => format!("{}...", &text[..end]),

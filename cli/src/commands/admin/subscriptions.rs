@@ -1,13 +1,13 @@
 //! `geminga subscriptions`.
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 use geminga_model::{Invalid, TopicName, check_subscription};
 use http::{Method, StatusCode};
 use serde_json::{Value, json};
 
 use super::api::{advise, encode, has_status, topic_path};
-use super::{peek, stats, topics};
+use super::{peek, stats, topics, why};
 use crate::commands::status::AdminArgs;
 use crate::values;
 
@@ -40,6 +40,9 @@ enum Action {
     /// Show a subscription's backlog and its consumers
     #[command(after_help = "Example:\n  geminga subscriptions stats orders billing")]
     Stats(Target),
+    /// Say why a subscription is not moving, and who holds its first hole
+    #[command(after_help = "Example:\n  geminga subscriptions why orders billing")]
+    Why(Target),
     /// Show the start of a backlog, and acknowledge nothing
     #[command(after_help = "Example:\n  geminga subscriptions peek orders billing --count 10")]
     Peek {
@@ -129,11 +132,7 @@ fn position(text: &str) -> Result<Position, String> {
         let (ledger, entry) = text.split_once(':')?;
         Some((ledger.parse::<i64>().ok()?, entry.parse::<i64>().ok()?)).filter(|id| id.0 >= 0 && id.1 >= 0)
     };
-    let time = || {
-        let ago = || SystemTime::now().checked_sub(values::duration(text).ok()?);
-        let time = humantime::parse_rfc3339(text).ok().or_else(ago)?;
-        i64::try_from(time.duration_since(UNIX_EPOCH).ok()?.as_millis()).ok()
-    };
+    let time = || i64::try_from(values::past_time_ms(text).ok()?).ok();
     let position = match text {
         "earliest" => Some(Position::Time(0)),
         "latest" => Some(Position::Time(i64::MAX)),
@@ -150,6 +149,7 @@ pub async fn run(Args { action, admin }: Args) -> anyhow::Result<()> {
     let (target, verb) = match action {
         Action::List(topics::Name { topic }) => return stats::of_subscriptions(&admin, &topic).await,
         Action::Stats(it) => return stats::of_subscription(&admin, &it.topic, &it.subscription).await,
+        Action::Why(target) => return why::run(&admin, &target.path("/why")).await,
         Action::Peek { target, count } => return peek::run(&admin, &target.topic, &target.subscription, count).await,
         Action::Create { target, earliest } => {
             // The server would create a topic whose name is misspelt.

@@ -4,11 +4,13 @@ use http::StatusCode;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::values::{Persistence, Retention, TopicCreation};
+use super::values::{MessageTrace, Persistence, Retention, TopicCreation};
 use super::{Endpoint, MAX_PARTITIONS, Rejection};
 
 type Verdict = Result<(), Rejection>;
 
+const MAX_TRACE_MINUTES: u32 = 30 * 24 * 60;
+const MAX_TRACE_MEBIBYTES: u32 = 64 << 10;
 const OFFLOAD_DRIVERS: [&str; 6] = ["s3", "aws-s3", "google-cloud-storage", "filesystem", "azureblob", "aliyun-oss"];
 
 fn require(holds: bool, reason: &str) -> Verdict {
@@ -44,6 +46,16 @@ pub(super) fn bookie_affinity(value: &mut Value, _: &Endpoint) -> Verdict {
         Ok(_) => Ok(()),
         Err(invalid) => malformed(invalid.0),
     }
+}
+
+pub(super) fn message_trace(value: &mut Value, _: &Endpoint) -> Verdict {
+    let is_valid = |it: MessageTrace| {
+        (1..=MAX_TRACE_MINUTES).contains(&it.minutes) && (1..=MAX_TRACE_MEBIBYTES).contains(&it.mebibytes)
+    };
+    let reason = format!(
+        "retentionMinutes must be from 1 to {MAX_TRACE_MINUTES}, and retentionMBPerTopic from 1 to {MAX_TRACE_MEBIBYTES}"
+    );
+    require(MessageTrace::deserialize(&*value).is_ok_and(is_valid), &reason)
 }
 
 pub(super) fn retention(value: &mut Value, _: &Endpoint) -> Verdict {

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::Key;
 use super::values::{
-    BacklogQuota, DelayedDelivery, DispatchRate, InactiveTopics, Persistence, PublishRate, Retention, SubscribeRate,
-    SubscriptionCreation, TopicCreation,
+    BacklogQuota, DelayedDelivery, DispatchRate, InactiveTopics, MessageTrace, Persistence, PublishRate, Retention,
+    SubscribeRate, SubscriptionCreation, TopicCreation,
 };
 
 pub const PERSISTENCE: Key<Persistence> = Key::new("persistence");
@@ -24,6 +24,7 @@ pub const DELAYED_DELIVERY: Key<DelayedDelivery> = Key::new("delayedDelivery");
 pub const ENCRYPTION_REQUIRED: Key<bool> = Key::new("encryptionRequired");
 pub const REPLICATION: Key<Vec<String>> = Key::new("replication");
 pub const ALLOWED_CLUSTERS: Key<Vec<String>> = Key::new("allowedClusters");
+pub const MESSAGE_TRACE: Key<MessageTrace> = Key::new("messageTrace");
 pub const PROPERTIES: Key<BTreeMap<String, String>> = Key::new("properties");
 
 // For each limit, 0 is none.

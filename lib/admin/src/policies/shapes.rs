@@ -11,6 +11,11 @@ pub(super) const PERSISTENCE: Shape = Object(&[
 ]);
 pub(super) const RETENTION: Shape =
     Object(&[Field::new("retentionTimeInMinutes", Int).or("0"), Field::new("retentionSizeInMB", Long).or("0")]);
+pub(super) const MESSAGE_TRACE: Shape = Object(&[
+    Field::new("enabled", Bool).or("true"),
+    Field::new("retentionMinutes", Int).or("1440"),
+    Field::new("retentionMBPerTopic", Int).or("1024"),
+]);
 pub(super) const INACTIVE_TOPICS: Shape = Object(&[
     Field::new(
         "inactiveTopicDeleteMode",

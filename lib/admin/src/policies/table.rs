@@ -15,7 +15,7 @@ pub static TABLE: LazyLock<Vec<Policy>> = LazyLock::new(|| {
         policies
     };
     let stored_only = marked(Effect::StoredOnly, [vec![replicator_rate()], tiers()].concat());
-    let enforced = [storage(), clients(), limits(), rates(), access(), schemas()].concat();
+    let enforced = [storage(), vec![message_trace()], clients(), limits(), rates(), access(), schemas()].concat();
     [enforced, stored_only, marked(Effect::NotBuilt, absent())].concat()
 });
 
@@ -224,6 +224,12 @@ fn dispatch(name: &'static str, field: &'static str, summary: &'static str) -> P
         "ratePeriodInSecond": 1,
     });
     Policy::new(name, shapes::DISPATCH_RATE, summary).both(at(name)).shown(ByCluster(field)).by_default(unlimited)
+}
+
+fn message_trace() -> Policy {
+    Policy::new(keys::MESSAGE_TRACE.name, shapes::MESSAGE_TRACE, "Whether messages are traced, and for how long")
+        .namespace(needs("messageTrace"))
+        .check(checks::message_trace)
 }
 
 fn replicator_rate() -> Policy {

@@ -19,6 +19,15 @@ impl Persistence {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+pub struct MessageTrace {
+    pub enabled: bool,
+    #[serde(rename = "retentionMinutes")]
+    pub minutes: u32,
+    #[serde(rename = "retentionMBPerTopic")]
+    pub mebibytes: u32,
+}
+
 /// -1 is no limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 pub struct Retention {

@@ -25,7 +25,7 @@ use crate::catalog::Versioned;
 use crate::directory::View;
 use crate::link::{Link, Sink};
 use crate::policy::AckRule;
-use crate::{Closed, Error, Ledgers, MAX_PAYLOAD_BYTES, State};
+use crate::{Closed, Error, Ledgers, MAX_PAYLOAD_BYTES, Record, State};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Event {
@@ -100,6 +100,11 @@ impl Writer {
 
     pub fn id(&self) -> LedgerId {
         self.id
+    }
+
+    /// As it was last committed.
+    pub fn record(&self) -> &Record {
+        &self.stored.record
     }
 
     /// Those that the ledger was made with.

@@ -74,6 +74,16 @@ impl Cursor {
         self.acked.runs(0..Index::MAX)
     }
 
+    /// The runs of entries within `range` that are not wholly acknowledged.
+    pub fn unacked_runs(&self, range: Range<Index>) -> impl Iterator<Item = Range<Index>> {
+        let mut from = range.start;
+        std::iter::from_fn(move || {
+            let start = Some(self.next_unacked(from)).filter(|&start| start < range.end)?;
+            from = self.acked.runs(start..range.end).next().map_or(range.end, |run| run.start);
+            Some(start..from)
+        })
+    }
+
     pub fn hole_count(&self) -> usize {
         self.acked.run_count()
     }

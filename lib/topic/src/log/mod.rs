@@ -59,6 +59,8 @@ enum Head {
 pub(crate) struct Log {
     env: Arc<Env>,
     topic: TopicName,
+    /// Where its segments are listed.
+    listing: fn(&Keys) -> String,
     guard: Txn,
     pub segments: Segments,
     unconfirmed: VecDeque<Entry>,
@@ -78,13 +80,20 @@ pub(crate) struct Log {
 }
 
 impl Log {
-    pub fn new(env: Arc<Env>, topic: TopicName, guard: Txn, mut segments: Segments) -> Self {
+    pub fn new(
+        env: Arc<Env>,
+        topic: TopicName,
+        listing: fn(&Keys) -> String,
+        guard: Txn,
+        mut segments: Segments,
+    ) -> Self {
         if topic.domain() == Domain::NonPersistent {
             segments.begin(SegmentId(0), LedgerId(0));
         }
         Self {
             env,
             topic,
+            listing,
             guard,
             segments,
             unconfirmed: VecDeque::new(),
@@ -233,7 +242,7 @@ impl Log {
         let (ledgers, policy) = (self.env.ledgers.clone(), config.placement);
         let (owner, guard) = (self.topic.to_string(), self.guard.clone());
         let listing =
-            Txn::new().put_numbered(Keys::of(&self.topic).segments(), SegmentRecord::default().encode_to_vec());
+            Txn::new().put_numbered((self.listing)(&Keys::of(&self.topic)), SegmentRecord::default().encode_to_vec());
         let create = async move { Step::Created(ledgers.create(policy, &owner, &guard, listing).await.map(Box::new)) };
         self.steps.push(create.boxed());
     }

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use geminga_meta::{Txn, numbered_key};
 use geminga_model::{LedgerId, SegmentId};
 use prost::Message;
 
@@ -56,7 +57,7 @@ impl Segment {
         SegmentRecord { ledger, start: Some(self.start), end: Some(self.end) }
     }
 
-    fn id_at(&self, index: Index) -> MessageId {
+    pub fn id_at(&self, index: Index) -> MessageId {
         MessageId { segment: self.id.0 as i64, entry: (index - self.start.entries) as i64 }
     }
 }
@@ -98,8 +99,13 @@ impl Segments {
         self.list.iter()
     }
 
-    pub fn iter_mut(&mut self) -> impl DoubleEndedIterator<Item = &mut Segment> {
-        self.list.iter_mut()
+    /// Adds the totals of the segments that have been closed since this was last called.
+    pub fn record_closed(&mut self, mut txn: Txn, listing: &str) -> Txn {
+        for segment in self.list.iter_mut().filter(|segment| segment.stage == Stage::Closed) {
+            segment.stage = Stage::Recorded;
+            txn = txn.put(numbered_key(listing, segment.id.0), segment.record().encode_to_vec());
+        }
+        txn
     }
 
     pub fn last(&self) -> Option<&Segment> {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use geminga_ledger::Ledgers;
 
 use super::segments::{Segment, Segments};
-use crate::entry::{Entry, Tally};
+use crate::entry::{Entry, MessageId, Tally};
 use crate::{Error, Index};
 
 const SCAN_BYTES: usize = 4 << 20;
@@ -33,6 +33,14 @@ impl View {
     pub async fn entry(&self, index: Index) -> Result<Option<Entry>, Error> {
         let Some(segment) = self.segments.holding(index) else { return Ok(None) };
         Ok(read(&self.ledgers, segment, index..index + 1, 1).await?.pop())
+    }
+
+    /// Some retained entries from `from` on, with their ids: none only at the end.
+    pub async fn entries(&self, from: Index, max_bytes: usize) -> Result<Vec<(MessageId, Entry)>, Error> {
+        let from = from.max(self.segments.start().entries);
+        let Some(segment) = self.segments.holding(from) else { return Ok(Vec::new()) };
+        let entries = read(&self.ledgers, segment, from..segment.end.entries, max_bytes).await?;
+        Ok(entries.into_iter().map(|entry| (segment.id_at(entry.index()), entry)).collect())
     }
 
     /// The totals of everything below `index`.

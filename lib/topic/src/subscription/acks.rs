@@ -53,6 +53,26 @@ impl Subscription {
         }
     }
 
+    /// The entries that a consumer has been sent, and has not acknowledged.
+    pub fn held_by(&self, key: ClientKey) -> impl Iterator<Item = Range<Index>> {
+        let sent_end = if !self.is_shared() && self.current == Some(key) { self.read } else { 0 };
+        let outstanding = self.outstanding.iter().filter(move |(_, outstanding)| outstanding.consumer == key);
+        self.cursor.unacked_runs(0..sent_end).chain(outstanding.map(|(&index, _)| index..index + 1))
+    }
+
+    /// Whether an entry is outstanding at a consumer of a Shared or Key_Shared subscription.
+    fn is_outstanding_at(&self, key: ClientKey, index: Index) -> bool {
+        self.outstanding.get(&index).is_some_and(|outstanding| outstanding.consumer == key)
+    }
+
+    /// What [`Self::redeliver`] would send again.
+    pub fn to_redeliver(&self, key: ClientKey, only: &Option<Vec<Index>>) -> Vec<Range<Index>> {
+        match only.as_ref().filter(|_| self.is_shared()) {
+            Some(only) => only.iter().filter(|&&it| self.is_outstanding_at(key, it)).map(|&it| it..it + 1).collect(),
+            None => self.held_by(key).collect(),
+        }
+    }
+
     /// Sends again what a consumer has not acknowledged: these entries, or with `None` all.
     pub fn redeliver(&mut self, key: ClientKey, only: Option<Vec<Index>>, epoch: Option<u64>, now: Now) {
         let Some(consumer) = self.consumers.get_mut(&key) else { return };
@@ -76,7 +96,7 @@ impl Subscription {
     }
 
     fn take_back(&mut self, key: ClientKey, index: Index, counted: bool) {
-        if self.outstanding.get(&index).is_some_and(|outstanding| outstanding.consumer == key) {
+        if self.is_outstanding_at(key, index) {
             self.settle(index);
             self.replay.insert(index);
             if counted {

@@ -1,6 +1,6 @@
 //! Deciding which entry goes to which consumer next.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::ops::{Bound, ControlFlow, Range};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::Waker;
@@ -8,6 +8,7 @@ use std::task::Waker;
 use geminga_pulsar::proto::command_subscribe::SubType;
 use geminga_pulsar::proto::{CommandMessage, MessageIdData};
 use geminga_pulsar::{Summary, split};
+use geminga_trace::Kind;
 
 use super::acks::count_bits;
 use super::delays::SOON_MS;
@@ -18,6 +19,7 @@ use crate::entry::work;
 use crate::env::{Now, Traffic};
 use crate::log::{Segments, Tail};
 use crate::request::due_ms;
+use crate::trace::{Notes, Who};
 use crate::{Entry, Index, Meter, TopicConfig};
 
 /// New entries are not looked at while this many wait for particular consumers.
@@ -40,6 +42,7 @@ pub(crate) struct Source<'a> {
     pub traffic: &'a Traffic,
     pub work_done: &'a AtomicU64,
     pub meter: &'a Meter,
+    pub notes: RefCell<&'a mut Notes>,
     pub now: Now,
     /// The topic keeps entries for later, so they can be delayed.
     pub is_persistent: bool,
@@ -241,11 +244,11 @@ impl Subscription {
         if self.durable && has_expired(entry.tally.stored_ms.max(due_ms)) {
             self.expired.record(1, 0, source.now.instant);
             source.traffic.expired.inc();
-            return self.ack(index..index + 1);
+            return self.pass_over(index, Kind::Expired, source);
         }
         let hash = if by_hash || self.kind == SubType::KeyShared { summary.key_hash() } else { 0 };
         if !self.matches_tags(&entry) || (by_hash && !self.is_shared() && !self.consumers[&free].covers(hash)) {
-            return self.ack(index..index + 1);
+            return self.pass_over(index, Kind::Filtered, source);
         }
         if due_ms > now_ms && self.delays_apply(source) {
             return self.delays.defer(index, due_ms, now_ms);
@@ -269,6 +272,13 @@ impl Subscription {
         if !self.held.is_full() {
             self.held.insert(entry);
         }
+    }
+
+    fn pass_over(&mut self, index: Index, why: Kind, source: &Source<'_>) {
+        if let Some(id) = source.segments.id_of(index) {
+            source.notes.borrow_mut().one(why, Who::Subscription(self), id, 0, source.now.wall_ms);
+        }
+        self.ack(index..index + 1);
     }
 
     /// The keys of a subscription's properties are its tags. An entry passes if it has one of them, or has none at all.
@@ -310,6 +320,7 @@ impl Subscription {
         };
         consumer.client.outbox.send_with_payload(command, &entry.payload);
         consumer.permits -= i64::from(messages);
+        source.notes.borrow_mut().one(Kind::Delivered, Who::Consumer(consumer, &self.name), id, 0, source.now.wall_ms);
 
         let (count, bytes, now) = (u64::from(messages), entry.payload.len() as u64, source.now);
         consumer.out.record(count, bytes, now.instant);

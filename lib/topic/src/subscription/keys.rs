@@ -104,6 +104,15 @@ impl KeyRouter {
         self.parked_entries = self.parked.values().map(RangeSet::len).sum();
     }
 
+    pub fn is_parked(&self, index: Index) -> bool {
+        self.parked.values().any(|parked| parked.contains(index))
+    }
+
+    /// How many entries wait for a hash that no consumer has asked for, or holds.
+    pub fn ownerless_entries(&self) -> u64 {
+        self.parked.iter().filter(|(hash, _)| !self.holders.contains_key(hash)).map(|(_, parked)| parked.len()).sum()
+    }
+
     pub fn parked_entries(&self) -> u64 {
         self.parked_entries
     }

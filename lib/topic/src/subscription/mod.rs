@@ -8,6 +8,7 @@ mod dispatch;
 mod held;
 mod keys;
 mod stats;
+mod why;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -43,6 +44,9 @@ struct Outstanding {
 }
 
 pub(crate) struct Subscription {
+    pub name: Arc<str>,
+    /// Tells it from every client, and every other subscription.
+    pub key: ClientKey,
     pub cursor: Cursor,
     pub durable: bool,
     /// The number of the first save that includes it.
@@ -54,6 +58,8 @@ pub(crate) struct Subscription {
     pub linger_until: Option<Instant>,
     /// A read from the bookies is under way.
     pub fetching: bool,
+    /// Why the last one failed, if it did.
+    pub fetch_failure: Option<String>,
     pub consumers: BTreeMap<ClientKey, Consumer>,
     pub pass: Pass,
     kind: SubType,
@@ -83,8 +89,17 @@ pub(crate) struct Subscription {
 }
 
 impl Subscription {
-    pub fn new(cursor: Cursor, durable: bool, partition: Option<u32>, budget: &Arc<Budget>, now: Now) -> Self {
+    pub fn new(
+        name: Arc<str>,
+        cursor: Cursor,
+        durable: bool,
+        partition: Option<u32>,
+        budget: &Arc<Budget>,
+        now: Now,
+    ) -> Self {
         Self {
+            name,
+            key: ClientKey::next(),
             read: cursor.floor(),
             cursor,
             durable,
@@ -93,6 +108,7 @@ impl Subscription {
             active_ms: now.wall_ms,
             linger_until: None,
             fetching: false,
+            fetch_failure: None,
             consumers: BTreeMap::new(),
             pass: Pass::default(),
             kind: SubType::Exclusive,

@@ -9,3 +9,5 @@ mod policies;
 mod rig;
 mod storage;
 mod throttling;
+mod trace;
+mod why;

@@ -59,6 +59,11 @@ impl Pass {
         std::mem::take(&mut self.has_waited)
     }
 
+    /// Whether an entry is waiting for its turn.
+    pub fn is_waiting(&self) -> bool {
+        self.has_waited && !self.queues.is_empty()
+    }
+
     pub fn take_retry(&mut self) -> Option<Instant> {
         self.retry_at.take()
     }

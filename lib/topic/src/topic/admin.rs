@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use geminga_admin::why::Why;
 use geminga_meta::Txn;
 use geminga_pulsar::proto::ServerError;
+use geminga_trace::Kind;
 use tokio::sync::oneshot;
 
 use super::compact::COMPACTION_SUBSCRIPTION;
@@ -33,10 +35,19 @@ impl Topic {
     }
 
     pub(crate) fn view(&self) -> Result<View, Error> {
-        if !self.is_persistent() {
-            return Err(Error::not_allowed("a non-persistent topic stores no messages"));
-        }
-        Ok(self.log.view())
+        self.require_storage().map(|()| self.log.view())
+    }
+
+    pub(super) fn require_storage(&self) -> Result<(), Error> {
+        self.is_persistent()
+            .then_some(())
+            .ok_or_else(|| Error::not_allowed("a non-persistent topic stores no messages"))
+    }
+
+    pub(crate) fn why(&mut self, name: &str) -> Result<Why, Error> {
+        self.subscription(name)?;
+        let why = self.subscriptions[name].why(&self.log.segments, &self.due, &self.config, self.now.wall_ms);
+        Ok(Why { topic: self.name.to_string(), ..why })
     }
 
     pub(crate) fn is_unused(&self) -> bool {
@@ -89,6 +100,7 @@ impl Topic {
     pub(crate) fn skip_to(&mut self, name: &str, index: Index) -> Result<u64, Error> {
         let end = self.log.segments.end().entries;
         self.all_stirred = true;
+        self.note_backlog(Kind::Skipped, name, index);
         let subscription = self.subscription(name)?;
         let before = subscription.cursor.backlog(end);
         subscription.ack(0..index.min(end));

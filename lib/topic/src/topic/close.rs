@@ -27,10 +27,14 @@ impl Topic {
         let serving = async {
             self.serve_until(|topic| topic.ending.is_some()).await;
             if self.lost.is_none() {
-                _ = tokio::time::timeout(UNLOAD_PATIENCE, self.wind_down()).await;
+                let wound_down = tokio::time::timeout(UNLOAD_PATIENCE, self.wind_down()).await;
+                if wound_down.is_ok() && self.lost.is_none() && matches!(self.ending, Some(Ending::Unload)) {
+                    self.close_trace().await;
+                }
             }
         };
         revoked.run_until_cancelled(serving).await;
+        self.tracer.stop(self.now);
         if let Some(cause) = &self.lost {
             tracing::info!("{} is given up: {cause}", self.name);
         }
@@ -44,6 +48,7 @@ impl Topic {
                 self.dismiss_everyone().await;
             }
             self.log.abandon().await;
+            self.tracer.book.abandon().await;
             self.saver.abandon().await;
             if let Some(Ending::Delete(with, reply)) = ending {
                 let deleted = self.delete_records(with).await;
@@ -58,6 +63,9 @@ impl Topic {
 
     /// Gives the receipts that are owed, closes the ledger, and saves everything.
     async fn wind_down(&mut self) {
+        if matches!(self.ending, Some(Ending::Unload)) {
+            self.tracer.seal(self.now);
+        }
         self.serve_until(|topic| topic.pending.is_empty()).await;
         while !self.log.is_at_rest() && self.lost.is_none() {
             self.log.rest();
@@ -90,7 +98,8 @@ impl Topic {
 
     /// Deletes the ledgers with their segments, oldest first, and all else with the last of them.
     async fn delete_records(&mut self, with: Txn) -> Result<(), Error> {
-        let segments = self.env.meta.scan(Range::prefix(self.keys.segments())).await?;
+        let mut segments = self.env.meta.scan(Range::prefix(self.keys.trace_segments())).await?;
+        segments.extend(self.env.meta.scan(Range::prefix(self.keys.segments())).await?);
         let mut batches: Vec<_> = segments.rchunks(MAX_SEGMENTS_PER_DELETE).collect();
         loop {
             let mut txn = self.guard.clone();
@@ -99,7 +108,11 @@ impl Topic {
                 let ledger =
                     record.ledger.or(trailing_number(&stored.key)).ok_or_else(|| stored.corrupt("it has no id"))?;
                 txn = geminga_ledger::delete(txn, LedgerId(ledger)).delete(&stored.key);
-                self.state.trimmed = record.end;
+                if stored.key.starts_with(&self.keys.segments()) {
+                    self.state.trimmed = record.end;
+                } else if let Some(end) = record.end {
+                    txn = txn.put(self.keys.trace_trimmed(), end.encode_to_vec());
+                }
             }
             let rest = match batches.is_empty() {
                 true => {

@@ -3,17 +3,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use geminga_pulsar::proto::command_ack::AckType;
 use geminga_pulsar::proto::{
-    CommandAck, CommandConsumerStatsResponse, CommandGetLastMessageIdResponse, CommandSeek, CommandUnsubscribe,
-    MessageIdData, ServerError,
+    CommandConsumerStatsResponse, CommandGetLastMessageIdResponse, CommandSeek, CommandUnsubscribe, MessageIdData,
+    ServerError,
 };
+use geminga_trace::Kind;
 
 use super::Topic;
-use crate::log::Segments;
+use super::acking::Acking;
 use crate::promise::{Owed, Promise};
 use crate::request::answer_ack;
 use crate::subscription::Subscription;
+use crate::trace::Who;
 use crate::{Client, Error, Index, MessageId, Position, Request};
 
 /// How long a reader's cursor waits for the reader to come back after a seek.
@@ -30,7 +31,9 @@ impl Topic {
                 }
             }
             Request::Ack(command) => {
-                let (result, request_id) = (apply_ack(subscription, segments, &command), command.request_id);
+                let (notes, consumer, now_ms) = (&mut self.tracer.notes, client.key, self.now.wall_ms);
+                let result = Acking { subscription, segments, notes, consumer, now_ms }.apply(&command);
+                let request_id = command.request_id;
                 subscription.count_acks(client.key, command.message_id.len() as u64, self.now);
                 if !subscription.durable {
                     subscription.cursor.forget_changes();
@@ -44,7 +47,11 @@ impl Topic {
             }
             Request::Redeliver(command) => {
                 let indexes = command.message_ids.iter().filter_map(|id| segments.index_of(id.into()));
-                let only = (!command.message_ids.is_empty()).then(|| indexes.collect());
+                let only = (!command.message_ids.is_empty()).then(|| indexes.collect::<Vec<_>>());
+                if let Some(consumer) = subscription.consumers.get(&client.key).filter(|_| self.tracer.notes.is_on) {
+                    let (who, runs) = (Who::Consumer(consumer, &name), subscription.to_redeliver(client.key, &only));
+                    self.tracer.notes.runs(Kind::RedeliveryRequested, who, runs, segments, self.now.wall_ms);
+                }
                 subscription.redeliver(client.key, only, command.consumer_epoch, self.now);
             }
             Request::LastMessageId { request_id } => {
@@ -137,6 +144,7 @@ impl Topic {
         self.dismiss_consumers(name);
         let (start, end) = (self.log.segments.first(), self.log.segments.end().entries);
         let floor = if self.is_persistent() { index.clamp(start, end) } else { end };
+        self.note_move(name, floor);
         let subscription = self.subscription(name)?;
         subscription.reset(floor);
         if !remaining.is_empty() && floor == index {
@@ -166,33 +174,4 @@ impl Topic {
         };
         self.subscriptions.get_mut(name).ok_or_else(missing)
     }
-}
-
-/// Ids that this topic has not handed out, or has trimmed, acknowledge nothing (M5).
-fn apply_ack(subscription: &mut Subscription, segments: &Segments, command: &CommandAck) -> Result<(), Error> {
-    if command.txnid_least_bits.is_some() || command.txnid_most_bits.is_some() {
-        return Err(Error::no_transactions());
-    }
-    match (command.ack_type(), &command.message_id[..]) {
-        (AckType::Individual, ids) => {
-            ids.iter().map(|id| ack_one(subscription, segments, id)).fold(Ok(()), Result::and)
-        }
-        (AckType::Cumulative, [id]) if !subscription.is_shared() => {
-            let before = segments.index_of(id.into()).or_else(|| segments.index_after(id.into()));
-            subscription.ack(0..before.ok_or_else(|| never_sent(id))?);
-            ack_one(subscription, segments, id)
-        }
-        (AckType::Cumulative, _) => Ok(()),
-    }
-}
-
-fn ack_one(subscription: &mut Subscription, segments: &Segments, id: &MessageIdData) -> Result<(), Error> {
-    match segments.index_of(id.into()) {
-        Some(index) => subscription.ack_entry(index, &id.ack_set),
-        None => segments.index_after(id.into()).map(drop).ok_or_else(|| never_sent(id)),
-    }
-}
-
-fn never_sent(id: &MessageIdData) -> Error {
-    Error::not_allowed(format!("the topic has no message {}", MessageId::from(id)))
 }

@@ -33,6 +33,7 @@ impl Topic {
             traffic: &self.env.traffic,
             work_done: &self.work_done,
             meter: &self.meter,
+            notes: (&mut self.tracer.notes).into(),
             now: self.now,
             is_persistent,
             waker,
@@ -104,12 +105,13 @@ impl Topic {
                 tracing::warn!("{topic}: cannot read segment {}, and will try again: {cause}", segment.id);
                 tokio::time::sleep(READ_RETRY_DELAY).await;
             }
-            result.unwrap_or_default()
+            result
         };
-        self.spawn(read, move |topic, entries| {
+        self.spawn(read, move |topic, read| {
             if let Some(subscription) = topic.subscriptions.get_mut(&name) {
                 subscription.fetching = false;
-                subscription.fetched(entries);
+                subscription.fetch_failure = read.as_ref().err().map(ToString::to_string);
+                subscription.fetched(read.unwrap_or_default());
                 topic.stirred.insert(name);
             }
         });

@@ -8,7 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::stream::FuturesUnordered;
 use geminga_meta::{KeyValue, Range, Txn, trailing_number};
-use geminga_model::TopicName;
+use geminga_model::{Domain, TopicName};
 use geminga_node::CancellationToken;
 use geminga_pulsar::Summary;
 use geminga_pulsar::proto::ServerError;
@@ -24,10 +24,11 @@ use crate::cursor::{Cursor, CursorRecord};
 use crate::dedup::{Dedup, Sequence, Snapshot};
 use crate::due::DueSet;
 use crate::keys::{self, Keys};
-use crate::log::{self, Log, Segments, Tail, View};
+use crate::log::{self, Log, SegmentRecord, Segments, Stage, Tail, View};
 use crate::rate::Rate;
 use crate::request::due_ms;
 use crate::subscription::Subscription;
+use crate::trace::{Book, Tracer};
 use crate::{Env, Error, Meter, TopicConfig, TopicHandle};
 
 const MAILBOX_REQUESTS: usize = 1024;
@@ -65,8 +66,12 @@ pub fn open(
         let loading = Box::pin(load_patiently(&env, &name, &config, &owner, &unwanted));
         match revoked.run_until_cancelled(loading).await.unwrap_or(Err(Error::Unloading)) {
             Ok(stored) => {
+                let is_interrupted = stored.is_interrupted;
                 let mut topic = Box::new(Topic::new(env, name, config, mailbox, work_done, meter, stored));
                 topic.apply_rates();
+                if is_interrupted {
+                    topic.note_interruption();
+                }
                 report.send_replace(Some(Ok(())));
                 topic.run(revoked).await;
             }
@@ -90,6 +95,9 @@ struct Stored {
     due: DueSet,
     dedup: Option<Dedup>,
     saver: Saver,
+    has_trace: bool,
+    /// Its last owner left a ledger open.
+    is_interrupted: bool,
 }
 
 async fn load_patiently(
@@ -118,9 +126,10 @@ async fn load(env: &Env, name: &TopicName, config: &TopicConfig, owner: &Txn) ->
         cursor_page(&keys),
         Range::prefix(keys.due()),
         Range::prefix(keys.compaction()),
+        Range::prefix(keys.trace_segments()),
     ];
     let snapshot = env.meta.read(singles.into_iter().chain(lists).collect()).await?;
-    let [record, state, dedup, segments, cursors, due, compaction] = &snapshot.ranges[..] else {
+    let [record, state, dedup, segments, cursors, due, compaction, trace] = &snapshot.ranges[..] else {
         return Err(Error::Unavailable("the metastore answered with the wrong number of ranges".into()));
     };
     if record.iter().any(|record| !record.value.is_empty()) && !broken(Rule::G2) {
@@ -157,7 +166,10 @@ async fn load(env: &Env, name: &TopicName, config: &TopicConfig, owner: &Txn) ->
         Some(snapshot) => Some(replay_dedup(&view, snapshot).await?),
         None => None,
     };
-    Ok(Stored { guard, state, segments: view.segments, cursors, due, dedup, saver })
+    let is_open = |stored: &KeyValue| stored.decode::<SegmentRecord>().is_ok_and(|record| record.end.is_none());
+    let is_interrupted = view.segments.iter().any(|it| it.stage != Stage::Recorded) || trace.iter().any(is_open);
+    let (segments, has_trace) = (view.segments, !trace.is_empty());
+    Ok(Stored { guard, state, segments, cursors, due, dedup, saver, has_trace, is_interrupted })
 }
 
 /// Only the owner writes cursors, so pages that are read one after another fit together.
@@ -232,17 +244,19 @@ impl Topic {
         meter: Arc<Meter>,
         stored: Stored,
     ) -> Self {
-        let Stored { guard, state, segments, cursors, due, dedup, saver } = stored;
+        let Stored { guard, state, segments, cursors, due, dedup, saver, has_trace, .. } = stored;
         let (now, partition) = (env.now(), name.as_partition().map(|(_, index)| index));
         let subscriptions = cursors.into_iter().map(|(name, record, cursor)| {
-            let mut subscription = Subscription::new(cursor, true, partition, &env.reads, now);
+            let mut subscription = Subscription::new(name.clone(), cursor, true, partition, &env.reads, now);
             (subscription.properties, subscription.active_ms) = (record.properties, record.active_ms);
             (name, subscription)
         });
         let upkeep = Upkeep::new(now.instant);
+        let book = Book::new(env.clone(), name.clone(), guard.clone(), has_trace);
         Self {
             subscriptions: subscriptions.collect(),
-            log: Log::new(env.clone(), name.clone(), guard.clone(), segments),
+            log: Log::new(env.clone(), name.clone(), Keys::segments, guard.clone(), segments),
+            tracer: Tracer::new(env.clone(), book, config.trace.is_on && name.domain() == Domain::Persistent),
             tail: Tail::new(&env.reads),
             keys: Keys::of(&name),
             timer: Box::pin(tokio::time::sleep_until(upkeep.next_at)),

@@ -1,5 +1,6 @@
 //! The task that owns a topic's state, and its turn: requests, the log, dispatch, then saving.
 
+mod acking;
 mod admin;
 mod close;
 mod compact;
@@ -12,6 +13,7 @@ mod save;
 mod stats;
 mod subscribe;
 mod throttling;
+mod trace;
 mod upkeep;
 mod visit;
 
@@ -49,6 +51,7 @@ use crate::log::{Log, Tail};
 use crate::promise::{Owed, Promise};
 use crate::rate::Rate;
 use crate::subscription::Subscription;
+use crate::trace::Tracer;
 use crate::{Client, Env, Error, Meter, Request, TopicConfig};
 
 /// A turn takes at most this many requests before it writes and dispatches.
@@ -99,6 +102,7 @@ pub(crate) struct Topic {
     saver: Saver,
     upkeep: Upkeep,
     compactor: Compactor,
+    tracer: Tracer,
     /// Reads, probes and compactions. None changes more than a draft in the metastore, so all may be dropped.
     work: FuturesUnordered<BoxFuture<'static, Callback>>,
     timer: Pin<Box<Sleep>>,
@@ -144,6 +148,7 @@ impl Topic {
         self.release_sends();
         self.poll_log(cx);
         self.dispatch(cx.waker());
+        self.poll_trace(cx);
         let mut progressed = self.poll_save(cx);
         self.meter.set_stored(Some(self.stored_bytes()));
         while let Poll::Ready(Some(then)) = self.work.poll_next_unpin(cx) {

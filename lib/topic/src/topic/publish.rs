@@ -6,12 +6,14 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use geminga_pulsar::proto::{CommandSendError, CommandSendReceipt, ServerError};
+use tokio::time::Instant;
 
 use super::visit::later;
 use super::{Callback, MAX_WAITING_ANSWERS, Topic};
 use crate::dedup::Sequence;
 use crate::entry::{Tally, work};
 use crate::request::Message;
+use crate::trace::Who;
 use crate::{Charge, Client, Entry, Error, MessageId, Publish};
 
 /// A producer's clock counts, for seeking by time, as at most this far ahead of the broker's.
@@ -32,6 +34,7 @@ pub(super) enum Fate {
         producer: Arc<str>,
         sequence: Sequence,
         due_ms: u64,
+        accepted_at: Instant,
     },
     Duplicate,
     Refused(Error),
@@ -119,7 +122,7 @@ impl Topic {
             batch_size,
         };
         self.log.append(Entry { tally, payload });
-        Fate::Appended { producer, sequence, due_ms }
+        Fate::Appended { producer, sequence, due_ms, accepted_at: self.now.instant }
     }
 
     /// Runs `then` once everything that has been accepted is stored and answered. `client` is who waits for it.
@@ -141,6 +144,7 @@ impl Topic {
             && let Poll::Ready(result) = self.log.poll(cx, &self.config, self.now.wall_ms)
         {
             self.lost = result.err();
+            self.tracer.notes.follow(self.log.writer(), &self.env.ledgers);
             self.answer_pending();
         }
         if self.log.unconfirmed_count() > 0 {
@@ -175,7 +179,7 @@ impl Topic {
             match self.pending.pop_front() {
                 Some(Pending::Send { client, sequence_id, highest_sequence_id, fate, .. }) => {
                     let producer_id = client.id;
-                    match self.conclude(fate, confirmed) {
+                    match self.conclude(&client, fate, confirmed) {
                         Ok(id) => {
                             let (message_id, highest_sequence_id) = (Some(id.into()), Some(highest_sequence_id));
                             client.outbox.send(CommandSendReceipt {
@@ -198,9 +202,16 @@ impl Topic {
     }
 
     /// What a send is told. Only an entry that the log has confirmed gets an id.
-    fn conclude(&mut self, fate: Fate, confirmed: Option<(MessageId, Entry)>) -> Result<MessageId, Error> {
+    fn conclude(
+        &mut self,
+        client: &Client,
+        fate: Fate,
+        confirmed: Option<(MessageId, Entry)>,
+    ) -> Result<MessageId, Error> {
         match (fate, confirmed) {
-            (Fate::Appended { producer, sequence, due_ms }, Some((id, entry))) => {
+            (Fate::Appended { producer, sequence, due_ms, accepted_at }, Some((id, entry))) => {
+                let took = || self.now.instant - accepted_at;
+                self.tracer.notes.stored(Who::Producer(client, &producer), id, took, self.now.wall_ms);
                 if let Some(dedup) = &mut self.dedup {
                     dedup.stored(&producer, sequence, entry.tally.stored_ms);
                 }

@@ -193,11 +193,9 @@ impl Topic {
 
     /// Adds what has changed besides cursors, and says whether there was room for all of it.
     fn other_changes(&mut self, txn: Txn) -> (Txn, bool) {
-        let mut txn = txn.and(std::mem::take(&mut self.saver.other));
-        for segment in self.log.segments.iter_mut().filter(|segment| segment.stage == Stage::Closed) {
-            segment.stage = Stage::Recorded;
-            txn = txn.put(numbered_key(&self.keys.segments(), segment.id.0), segment.record().encode_to_vec());
-        }
+        let txn = txn.and(std::mem::take(&mut self.saver.other));
+        let txn = self.log.segments.record_closed(txn, &self.keys.segments());
+        let mut txn = self.tracer.book.changes(txn, &self.keys, &self.config, self.now.wall_ms);
         let mut is_whole = self.saver.deleted_cursors.is_empty();
         if is_whole {
             (txn, is_whole) = self.trim(txn);

@@ -6,11 +6,13 @@ use std::sync::Arc;
 use geminga_model::check_subscription;
 use geminga_pulsar::proto::command_subscribe::{InitialPosition, SubType};
 use geminga_pulsar::proto::{CommandSubscribe, ServerError};
+use geminga_trace::Kind;
 
 use super::Topic;
 use crate::cursor::Cursor;
 use crate::promise::{Owed, Promise};
 use crate::subscription::{Consumer, Subscription, to_map};
+use crate::trace::Who;
 use crate::{Client, ClientState, Error, Index, MessageId};
 
 /// The keys and values of one subscription's, or one topic's, properties.
@@ -148,7 +150,7 @@ impl Topic {
         }
         let floor = if self.is_persistent() { floor } else { self.log.segments.end().entries };
         let mut subscription =
-            Subscription::new(Cursor::at(floor), durable, self.partition(), &self.env.reads, self.now);
+            Subscription::new(name.into(), Cursor::at(floor), durable, self.partition(), &self.env.reads, self.now);
         subscription.properties = properties;
         if durable {
             (subscription.first_save, self.saver.has_new_cursor) = (self.saver.begun + 1, true);
@@ -197,6 +199,10 @@ impl Topic {
         self.opening.remove(&client.key);
         self.upkeep.used_ms = self.now.wall_ms;
         let Some(subscription) = self.subscriptions.get_mut(&name) else { return };
+        if let Some(consumer) = subscription.consumers.get(&client.key).filter(|_| subscription.durable) {
+            let (who, held) = (Who::Consumer(consumer, &name), subscription.held_by(client.key));
+            self.tracer.notes.runs(Kind::ConsumerLeft, who, held, &self.log.segments, self.now.wall_ms);
+        }
         subscription.remove(client.key);
         subscription.active_ms = self.now.wall_ms;
         if !subscription.consumers.is_empty() {
@@ -226,6 +232,9 @@ impl Topic {
     /// The stored cursor goes with the next save.
     pub(super) fn delete_subscription(&mut self, name: &str) {
         self.dismiss_consumers(name);
+        if self.subscriptions.get(name).is_some_and(|subscription| subscription.durable) {
+            self.note_backlog(Kind::SubscriptionDeleted, name, self.log.segments.end().entries);
+        }
         if let Some((name, _)) = self.subscriptions.remove_entry(name).filter(|(_, subscription)| subscription.durable)
         {
             self.saver.deleted_cursors.insert(name);

@@ -4,11 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use geminga_pulsar::proto::ServerError;
+use geminga_trace::Kind;
 use tokio::time::Instant;
 
 use super::visit::later;
 use super::{Ending, Topic};
 use crate::dedup::Dedup;
+use crate::trace::Who;
 use crate::{Error, Index, QuotaAction, TopicConfig};
 
 const INTERVAL: Duration = Duration::from_secs(15);
@@ -79,7 +81,9 @@ impl Topic {
         }
         if config.placement != self.config.placement {
             self.log.roll();
+            self.tracer.book.roll();
         }
+        self.tracer.notes.is_on = config.trace.is_on && self.is_persistent();
         if config.deduplication != self.dedup.is_some() {
             (self.dedup, self.saver.dedup) = (config.deduplication.then(Dedup::default), true);
         }
@@ -127,6 +131,7 @@ impl Topic {
         }
         self.enforce_limits();
         self.compact_if_due();
+        self.tracer.book.keep_up(&self.config, self.now);
         self.throttle.subscribes.forget_rested(now);
         if self.config.reached_storage_cap.is_some() && self.is_persistent() {
             // Only a closed ledger can be deleted.
@@ -227,6 +232,9 @@ impl Topic {
         let end = self.log.segments.end().entries;
         for subscription in self.subscriptions.values_mut().filter(|subscription| subscription.durable) {
             let before = subscription.cursor.backlog(end);
+            let unacked = runs.clone().into_iter().flat_map(|run| subscription.cursor.unacked_runs(run));
+            let who = Who::Subscription(subscription);
+            self.tracer.notes.runs(Kind::Expired, who, unacked, &self.log.segments, self.now.wall_ms);
             runs.clone().into_iter().for_each(|run| subscription.ack(run));
             let count = before - subscription.cursor.backlog(end);
             subscription.expired.record(count, 0, self.now.instant);

@@ -32,7 +32,7 @@ impl Topic {
     }
 
     fn finish_visit(&mut self, reply: oneshot::Sender<Result<Visit, Error>>) {
-        if self.upkeep.is_searching() {
+        if self.upkeep.is_searching() || self.tracer.book.is_changing() {
             return self.spawn(tokio::time::sleep(RECHECK_INTERVAL), |topic, ()| topic.finish_visit(reply));
         }
         if self.is_compacting() || self.is_compaction_due() {
@@ -45,8 +45,9 @@ impl Topic {
                     Box::new(|result| _ = reply.send(result.map(|()| Visit::Deleted))),
                 ));
             } else {
-                let next_ms =
-                    [topic.inactive_at_ms(), topic.trim_at_ms(), topic.expiry_at_ms()].into_iter().flatten().min();
+                let times =
+                    [topic.inactive_at_ms(), topic.trim_at_ms(), topic.expiry_at_ms(), topic.trace_trim_at_ms()];
+                let next_ms = times.into_iter().flatten().min();
                 _ = reply.send(Ok(Visit::RestsUntil(next_ms.unwrap_or(u64::MAX).max(topic.now.wall_ms + MIN_REST_MS))));
             }
         });
