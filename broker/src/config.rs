@@ -5,6 +5,7 @@ use std::time::Duration;
 use geminga_auth::Guard;
 use geminga_ledger::Policy;
 use geminga_model::{Location, Quorum};
+use geminga_rpc::broker::AdvertisedListener;
 use geminga_topic::{TopicConfig, Tracing};
 
 use crate::Error;
@@ -22,6 +23,8 @@ pub struct Config {
     pub http_url: String,
     /// The second port of the admin API, for clients without TLS.
     pub plain_http_url: Option<String>,
+    /// Its other addresses, which clients ask for by name.
+    pub advertised_listeners: Vec<AdvertisedListener>,
     pub guard: Guard,
     /// For topics whose policies set none.
     pub default_quorum: Quorum,
@@ -48,6 +51,7 @@ impl Config {
             location,
             http_url,
             plain_http_url: None,
+            advertised_listeners: Vec::new(),
             guard: Guard::default(),
             default_quorum: placement.quorum,
             min_fault_domains: placement.min_fault_domains,

@@ -15,4 +15,5 @@ mod topics;
 mod usage;
 
 pub use config::Config;
+pub use geminga_rpc::broker::AdvertisedListener;
 pub use service::{Broker, Error, Listeners, start};

@@ -9,9 +9,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use geminga_auth::{Caller, Held, Pass};
+use geminga_gateway::Link;
 use geminga_node::{Listener, Lobby, Origin, Seat};
 use geminga_pulsar::Command;
-use geminga_pulsar::proto::{CommandConnect, CommandError, CommandPing, CommandPong, ServerError};
+use geminga_pulsar::proto::{CommandConnect, CommandError, CommandLookupTopic, CommandPing, CommandPong, ServerError};
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
@@ -142,7 +143,10 @@ impl Shared {
         }
     }
 
-    async fn take(&self, command: Command, frame_bytes: usize, pass: &Pass) -> Result<Taken, End> {
+    async fn take(&self, mut command: Command, frame_bytes: usize, pass: &Pass) -> Result<Taken, End> {
+        if let Command::Lookup(lookup) = &mut command {
+            lookup.default_to(pass.origin.listener.as_deref());
+        }
         let refuse = |request_id| {
             let message = "this is a lookup service, which carries no messages: look the topic up".into();
             Taken::Answer(CommandError { request_id, error: ServerError::NotAllowedError.into(), message }.into())
@@ -183,7 +187,8 @@ impl Shared {
         let Command::Lookup(lookup) = query else { return None };
         let cluster =
             self.directory.namespace_route(&query.query_namespace().filter(|_| self.guard.is_unrestricted(caller))?)?;
-        Some(lookup.naming_both(self.directory.gateway(&cluster).ok()?.try_link()?.broker.service_urls(), false))
+        let link = self.directory.gateway(&cluster).ok()?.try_link_at(lookup.advertised_listener_name())?;
+        pointing_at(&link, lookup).ok()
     }
 
     async fn ask_cluster(&self, query: Command, pass: &Pass) -> Command {
@@ -195,7 +200,7 @@ impl Shared {
             {
                 return Ok(query.clone().query_failure(ServerError::AuthorizationError, reason));
             }
-            Ok(lookup.naming_both(gateway.link().await?.broker.service_urls(), false))
+            pointing_at(&*gateway.link_at(lookup.advertised_listener_name()).await?, lookup)
         };
         // Clients retry this code too, and do not close the connection for it, as they do for ServiceNotReady.
         let failure = |refusal: Refusal| query.clone().query_failure(ServerError::MetadataError, refusal.reason);
@@ -203,6 +208,12 @@ impl Shared {
         answer.query_denial().into_iter().for_each(|reason| pass.note_denial(query.name(), reason));
         answer
     }
+}
+
+/// The redirect to a broker, at the listener that the client has asked for.
+fn pointing_at(link: &Link, lookup: &CommandLookupTopic) -> Result<Command, Refusal> {
+    let (urls, _) = link.broker.urls_at(lookup.advertised_listener_name()).map_err(Refusal::unfit)?;
+    Ok(lookup.naming_both(urls, false))
 }
 
 enum Taken {

@@ -22,7 +22,9 @@ pub(super) fn routes() -> Vec<Route> {
         Route::new(Method::GET, at("brokers/version"), "Geminga's version", async |_| {
             Ok(typed("text/plain", env!("CARGO_PKG_VERSION")))
         }),
-        Route::new(Method::GET, LOOKUP, "The broker that serves a topic", lookup).at(Place::TopicCluster),
+        Route::new(Method::GET, LOOKUP, "The broker that serves a topic", lookup)
+            .at(Place::TopicCluster)
+            .parameters(&["listenerName"]),
         Route::new(Method::GET, format!("{LOOKUP}/bundle"), "A topic's bundle, as text", async |call| {
             Ok(typed("text/plain", Bundle::of(&call.topic()?, &call.namespace()?.1).range()))
         }),
@@ -148,6 +150,16 @@ async fn load_report(call: Call) -> Answer {
     report["bundles"] = bundles.into();
     report["webServiceUrl"] = ownership.me().http_url.as_str().into();
     report["pulsarServiceUrl"] = ownership.me().service_url.as_str().into();
+    let listeners = ownership.me().listeners.iter().map(|it| {
+        let urls = json!({
+            "brokerServiceUrl": it.service_url,
+            "brokerServiceUrlTls": it.service_url_tls,
+            "brokerHttpUrl": it.http_url,
+            "brokerHttpsUrl": it.http_url_tls,
+        });
+        (it.name.as_str(), urls)
+    });
+    report["advertisedListeners"] = listeners.collect();
     report["loadReportType"] = "LocalBrokerData".into();
     Ok(json(&report))
 }
@@ -163,11 +175,9 @@ async fn health(Call { shared, .. }: Call) -> Answer {
 }
 
 async fn lookup(call: Call) -> Answer {
-    if let Some(listener) = call.parameter("listenerName").filter(|name| !name.is_empty()) {
-        return Err(Refusal::invalid(format!("the broker has no listener named {listener:?}")));
-    }
-    let broker = call.shared.lookup(&call.topic()?).await?;
-    let ((pulsar, pulsar_tls), (http, https)) = (broker.service_urls(), broker.http_urls());
+    let (broker, listener) = (call.shared.lookup(&call.topic()?).await?, call.parameter("listenerName"));
+    let ((pulsar, pulsar_tls), (http, https)) =
+        broker.urls_at(&listener.unwrap_or_default()).map_err(Refusal::invalid)?;
     // The C++ client crashes unless the keys for both kinds of URL are there.
     let mut urls = json!({
         "brokerUrl": pulsar.unwrap_or_default(),

@@ -8,6 +8,7 @@ use geminga_model::{Domain, NamespaceName, TopicName};
 use geminga_pulsar::Command;
 use geminga_pulsar::proto::command_get_topics_of_namespace::Mode;
 use geminga_pulsar::proto::*;
+use geminga_rpc::broker::Registration;
 use geminga_topic::Error;
 
 use super::access::denial;
@@ -120,17 +121,17 @@ impl Query for CommandLookupTopic {
     async fn answer(&self, shared: &Shared) -> Result<Command, Error> {
         if self.asks_only_if_allowed() {
             return Ok(self.naming_both(shared.ownership.me().service_urls(), false));
-        } else if !self.advertised_listener_name().is_empty() {
-            return Err(Error::refused(
-                ServerError::MetadataError,
-                format!("the broker has no listener named {:?}", self.advertised_listener_name()),
-            ));
         }
-        let topic = parse_topic(&self.topic)?;
-        Ok(match shared.topic_abroad(&topic).await? {
-            Some(gateway) => self.naming_both(gateway.link().await.map_err(not_ready)?.broker.service_urls(), false),
-            None => self.naming_both(shared.lookup(&topic).await?.service_urls(), true),
-        })
+        let (topic, listener) = (parse_topic(&self.topic)?, self.advertised_listener_name());
+        // Clients try again after this code, so they outlast a broker that has yet to be given the listener.
+        let naming = |broker: &Registration, is_owner| match broker.urls_at(listener) {
+            Ok((urls, _)) => Ok(self.naming_both(urls, is_owner)),
+            Err(why) => Err(Error::refused(ServerError::MetadataError, why)),
+        };
+        match shared.topic_abroad(&topic).await? {
+            Some(gateway) => naming(&gateway.link_at(listener).await.map_err(not_ready)?.broker, false),
+            None => naming(&*shared.lookup(&topic).await?, true),
+        }
     }
 }
 

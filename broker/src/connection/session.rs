@@ -118,7 +118,10 @@ impl Session {
             Command::Subscribe(command) => self.open_consumer(command),
             Command::CloseProducer(close) => self.close(Role::Producer, close.producer_id, close.request_id).await,
             Command::CloseConsumer(close) => self.close(Role::Consumer, close.consumer_id, close.request_id).await,
-            Command::Lookup(command) => self.query(command),
+            Command::Lookup(mut command) => {
+                command.default_to(self.access.pass.origin.listener.as_deref());
+                self.query(command);
+            }
             Command::PartitionedMetadata(command) => self.query(command),
             Command::GetTopicsOfNamespace(command) => self.query(command),
             Command::GetSchema(command) => self.query(command),

@@ -44,6 +44,7 @@ pub(crate) fn registration(config: &Config, listeners: &Listeners) -> Registrati
         zone: config.location.zone.clone(),
         rack: config.location.rack.clone(),
         leaving: false,
+        listeners: config.advertised_listeners.clone(),
     }
 }
 

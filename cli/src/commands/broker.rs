@@ -8,7 +8,7 @@ use geminga_meta::Meta;
 use geminga_model::Quorum;
 use geminga_node::Node;
 
-use crate::server::{AccessArgs, LateRoutes, MetastoreArgs, RoleArgs, Server};
+use crate::server::{AccessArgs, LateRoutes, ListenerArgs, MetastoreArgs, RoleArgs, Server};
 use crate::values;
 
 /// Run one broker, which serves Pulsar clients and the admin API, and keeps nothing on disk
@@ -40,6 +40,8 @@ pub struct Args {
     balance_interval: Duration,
     #[command(flatten)]
     tuning: Tuning,
+    #[command(flatten)]
+    listeners: ListenerArgs,
     #[command(flatten)]
     access: AccessArgs,
     #[command(flatten)]
@@ -86,12 +88,16 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let process = &args.role.process;
     process.secure_for_clients(&args.access, false)?;
     let guard = args.access.guard(process, args.tuning.max_connections)?;
+    let advertised_listeners = args.listeners.of_broker(process)?;
     let (pulsar, http) = args.access.listen(process, args.port, args.http_port).await?;
+    let pulsar = args.listeners.listen(process, pulsar).await?;
     let peer = process.listen("--peer-port", args.peer_port).await?;
     let (name, routes) = (args.role.name(&pulsar), LateRoutes::default());
-    let server = Server::start("broker", &name, args.role.dialer(), http, routes.router())?;
+    let router = args.listeners.imply(routes.router(), &http);
+    let server = Server::start("broker", &name, args.role.dialer(), http, router)?;
     let config = args.tuning.apply(Config {
         guard,
+        advertised_listeners,
         plain_http_url: server.plain_http_url.clone(),
         default_quorum: args.default_quorum,
         balance_interval: Some(args.balance_interval).filter(|interval| !interval.is_zero()),

@@ -2,7 +2,7 @@
 
 use geminga_lookup::Config;
 
-use crate::server::{AccessArgs, LateRoutes, MetastoreArgs, RoleArgs, Server};
+use crate::server::{AccessArgs, LateRoutes, ListenerArgs, MetastoreArgs, RoleArgs, Server};
 
 /// Run one lookup node, which routes clients and admin calls to the clusters of a region, and keeps nothing on disk
 #[derive(Debug, clap::Args)]
@@ -23,6 +23,8 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = 50_000, value_parser = clap::value_parser!(u32).range(1..))]
     max_connections: u32,
     #[command(flatten)]
+    listeners: ListenerArgs,
+    #[command(flatten)]
     access: AccessArgs,
     #[command(flatten)]
     pub role: RoleArgs,
@@ -32,9 +34,12 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let process = &args.role.process;
     process.secure_for_clients(&args.access, false)?;
     let guard = args.access.guard(process, args.max_connections)?;
+    args.listeners.advertised()?;
     let (pulsar, http) = args.access.listen(process, args.port, args.http_port).await?;
+    let pulsar = args.listeners.listen(process, pulsar).await?;
     let (name, routes) = (args.role.name(&pulsar), LateRoutes::default());
-    let server = Server::start("lookup", &name, args.role.dialer(), http, routes.router())?;
+    let router = args.listeners.imply(routes.router(), &http);
+    let server = Server::start("lookup", &name, args.role.dialer(), http, router)?;
     let config = Config { name, zone: args.role.location().zone, max_connections: args.max_connections as usize };
     let (meta, node) = (args.metastore.connect(&server.node.dialer)?, server.node.clone());
     let serve = async move {

@@ -11,7 +11,7 @@ use geminga_node::{DataDirLock, Dialer, Listener, Node};
 use tokio::task::JoinSet;
 
 use super::{bookie, broker, metastore};
-use crate::server::{AccessArgs, LateRoutes, ProcessArgs, Server};
+use crate::server::{AccessArgs, LateRoutes, ListenerArgs, ProcessArgs, Server};
 use crate::values;
 
 const NAME: &str = "standalone";
@@ -46,6 +46,8 @@ pub struct Args {
     #[command(flatten)]
     bookie: bookie::Tuning,
     #[command(flatten)]
+    listeners: ListenerArgs,
+    #[command(flatten)]
     access: AccessArgs,
     #[command(flatten)]
     pub process: ProcessArgs,
@@ -57,14 +59,17 @@ pub async fn run(mut args: Args) -> anyhow::Result<()> {
     }
     args.process.secure_for_clients(&args.access, true)?;
     let guard = args.access.guard(&args.process, args.broker.max_connections)?;
+    let advertised_listeners = args.listeners.of_broker(&args.process)?;
     let listeners = args.access.listen(&args.process, args.port, args.http_port).await;
     // A second start of the same command finds its ports taken too, and the directory is the better thing to name.
     let _lock = DataDirLock::acquire(&args.data_dir)?;
     let ((pulsar, http), routes) = (listeners?, LateRoutes::default());
-    let server =
-        Server::start(NAME, &args.cluster, Dialer::direct().as_node(args.process.tls()), http, routes.router())?;
+    let pulsar = args.listeners.listen(&args.process, pulsar).await?;
+    let router = args.listeners.imply(routes.router(), &http);
+    let server = Server::start(NAME, &args.cluster, Dialer::direct().as_node(args.process.tls()), http, router)?;
     let broker = args.broker.apply(geminga_broker::Config {
         guard,
+        advertised_listeners,
         plain_http_url: server.plain_http_url.clone(),
         default_quorum: Quorum::SINGLE,
         min_fault_domains: 1,

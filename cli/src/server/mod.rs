@@ -2,6 +2,7 @@
 
 mod args;
 mod late_routes;
+mod listeners;
 mod metrics;
 mod or_command;
 mod security;
@@ -18,6 +19,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 
 pub use args::{MetastoreArgs, ProcessArgs, RoleArgs};
 pub use late_routes::LateRoutes;
+pub use listeners::ListenerArgs;
 pub use or_command::ServerOr;
 pub use security::{AccessArgs, NodeTlsArgs, role};
 

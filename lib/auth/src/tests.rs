@@ -29,7 +29,7 @@ fn signed(claims: serde_json::Value, key: &[u8]) -> String {
 }
 
 fn origin() -> Origin {
-    Origin { address: ([127, 0, 0, 1], 1).into(), proof: Proof::Plain }
+    Origin { address: ([127, 0, 0, 1], 1).into(), proof: Proof::Plain, listener: None }
 }
 
 fn with_key(dir: &Path, key: &[u8]) -> Guard {

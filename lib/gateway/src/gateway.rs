@@ -63,18 +63,29 @@ impl Gateway {
 
     /// One of them, in this process's zone if there is one there.
     pub fn try_link(&self) -> Option<Arc<Link>> {
-        self.choose(&self.reach.borrow())
+        self.try_link_at("")
     }
 
-    /// The same, once there is one.
+    /// The same, of those that advertise a listener; or of the others, if none does.
+    pub fn try_link_at(&self, listener: &str) -> Option<Arc<Link>> {
+        self.choose(&self.reach.borrow(), listener)
+    }
+
+    /// [`Self::try_link`], once there is one.
     pub async fn link(&self) -> Result<Arc<Link>, Error> {
-        self.wait_for("none of its brokers answers", |reach| self.choose(reach)).await
+        self.link_at("").await
     }
 
-    fn choose(&self, reach: &Reach) -> Option<Arc<Link>> {
+    /// [`Self::try_link_at`], once there is one.
+    pub async fn link_at(&self, listener: &str) -> Result<Arc<Link>, Error> {
+        self.wait_for("none of its brokers answers", |reach| self.choose(reach, listener)).await
+    }
+
+    fn choose(&self, reach: &Reach, listener: &str) -> Option<Arc<Link>> {
         let open = || reach.links.values().filter(|link| !link.connection.is_closed());
-        let near = open().filter(|link| link.broker.zone == self.zone).choose(&mut rand::rng());
-        near.or_else(|| open().choose(&mut rand::rng())).cloned()
+        let merit = |link: &Link| (link.broker.has_listener(listener), link.broker.zone == self.zone);
+        let best = open().map(|link| merit(link)).max()?;
+        open().filter(|link| merit(link) == best).choose(&mut rand::rng()).cloned()
     }
 
     async fn wait_for<T>(&self, otherwise: &str, find: impl Fn(&Reach) -> Option<T>) -> Result<T, Error> {

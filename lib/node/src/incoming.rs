@@ -1,6 +1,7 @@
 //! A listener's connections, each once its TLS handshake is over.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::task::JoinSet;
@@ -17,6 +18,8 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(1);
 pub struct Origin {
     pub address: SocketAddr,
     pub proof: Proof,
+    /// The advertised listener whose own port it came to, if it did.
+    pub listener: Option<Arc<str>>,
 }
 
 impl Origin {
@@ -28,7 +31,7 @@ impl Origin {
 pub struct Incoming {
     listener: Listener,
     callers: Callers,
-    handshakes: JoinSet<(SocketAddr, std::io::Result<(Stream, Proof)>)>,
+    handshakes: JoinSet<(Origin, std::io::Result<(Stream, Proof)>)>,
     lobby: Lobby,
     warned_at: Option<Instant>,
 }
@@ -42,24 +45,27 @@ impl Incoming {
     pub async fn next(&mut self) -> (Stream, Origin) {
         loop {
             let plain = async { Some(self.listener.plain.as_ref()?.accept().await) };
-            let ((socket, address), is_tls) = tokio::select! {
-                accepted = self.listener.accept() => (accepted, self.listener.tls.secures(self.callers)),
-                Some(accepted) = plain => (accepted, false),
-                Some(Ok((address, outcome))) = self.handshakes.join_next() => {
+            let has_tls = || self.listener.tls.secures(self.callers);
+            let ((socket, address), is_tls, listener) = tokio::select! {
+                accepted = self.listener.accept() => (accepted, has_tls(), None),
+                Some(accepted) = plain => (accepted, false, None),
+                (accepted, name) = self.listener.accept_named() => (accepted, has_tls(), Some(name)),
+                Some(Ok((origin, outcome))) = self.handshakes.join_next() => {
                     match outcome {
-                        Ok((stream, proof)) => return (stream, Origin { address, proof }),
-                        Err(cause) => self.report(address, &cause),
+                        Ok((stream, proof)) => return (stream, Origin { proof, ..origin }),
+                        Err(cause) => self.report(origin.address, &cause),
                     }
                     continue;
                 }
             };
+            let origin = Origin { address, proof: Proof::Plain, listener };
             if !is_tls {
-                return (socket.into(), Origin { address, proof: Proof::Plain });
+                return (socket.into(), origin);
             }
             let (tls, callers, seat) = (self.listener.tls.clone(), self.callers, self.lobby.enter());
             self.handshakes.spawn(async move {
                 let outcome = seat.hold(timeout(HANDSHAKE_TIMEOUT, tls.accept(socket, callers))).await;
-                (address, outcome.and_then(Result::ok).unwrap_or(Err(std::io::ErrorKind::TimedOut.into())))
+                (origin, outcome.and_then(Result::ok).unwrap_or(Err(std::io::ErrorKind::TimedOut.into())))
             });
         }
     }

@@ -1,6 +1,7 @@
 //! Listening sockets.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::net::{TcpListener, TcpStream};
@@ -21,6 +22,8 @@ pub struct Listener {
     pub(crate) tls: Tls,
     /// A second port, for clients without TLS.
     pub(crate) plain: Option<Box<Listener>>,
+    /// More ports like the first, each for the clients of one advertised listener.
+    pub(crate) named: Vec<(Arc<str>, Listener)>,
 }
 
 impl Listener {
@@ -34,7 +37,7 @@ impl Listener {
         } else {
             format!("{advertised_host}:{port}")
         };
-        Ok(Self { socket, advertised, tls: Tls::default(), plain: None })
+        Ok(Self { socket, advertised, tls: Tls::default(), plain: None, named: Vec::new() })
     }
 
     /// Any free port on loopback.
@@ -53,6 +56,12 @@ impl Listener {
     /// Clients are taken on that port too, without TLS.
     pub fn with_plain(self, plain: Option<Self>) -> Self {
         Self { plain: plain.map(|plain| Box::new(plain.secured(&Tls::default()))), ..self }
+    }
+
+    /// Clients are taken on that port too, and their [`crate::Origin`] has the name.
+    pub fn with_named(mut self, name: &str, port: Self) -> Self {
+        self.named.push((name.into(), port));
+        self
     }
 
     /// Its URL for Pulsar's clients, and that of its second port.
@@ -96,6 +105,15 @@ impl Listener {
                 }
             }
         }
+    }
+
+    /// The same from the named ports, with the name.
+    pub(crate) async fn accept_named(&self) -> ((TcpStream, SocketAddr), Arc<str>) {
+        if self.named.is_empty() {
+            return std::future::pending().await;
+        }
+        let each = self.named.iter().map(|(name, port)| Box::pin(async move { (port.accept().await, name.clone()) }));
+        futures::future::select_all(each).await.0
     }
 
     /// For `serve_with_incoming` of a [`grpc_server`], which serves only nodes.

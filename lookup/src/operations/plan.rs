@@ -1,10 +1,11 @@
 //! What a migration would move, and what stands in its way. Nothing is changed.
 
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use geminga_admin::catalog::tenant_key;
-use geminga_gateway::ClusterAddress;
+use geminga_gateway::{ClusterAddress, Gateway};
 use geminga_migrate::{Sites, home, namespaces_at};
 use geminga_model::NamespaceName;
 use geminga_rpc::broker::migration_client::MigrationClient;
@@ -56,6 +57,10 @@ impl Shared {
             async move { self.survey(&namespace, &from, to).await.map(|reply| (namespace, from, reply)) }
         };
         let moving = self.homes(scope, &to, only_from).await?;
+        let sources: HashSet<_> = moving.iter().map(|(_, from)| from).collect();
+        for from in sources {
+            obstacles.extend(self.missing_listeners(from, &to).await?);
+        }
         let surveys: Vec<_> = stream::iter(moving).map(survey).buffered(CONCURRENT_SURVEYS).try_collect().await?;
         let (mut namespaces, mut room_bytes) = (Vec::new(), u64::MAX);
         for (name, from, SurveyReply { topics, bytes, obstacles: found, room_bytes: room }) in surveys {
@@ -108,6 +113,22 @@ impl Shared {
         }
         homes.retain(|(_, from)| from.id != to.address.id);
         Ok(homes)
+    }
+
+    /// Clients that use a listener could not follow their topics to a broker without it.
+    async fn missing_listeners(&self, from: &ClusterAddress, to: &Cluster) -> Result<Option<String>, Refusal> {
+        let common = |gateway: &Gateway| {
+            let links = gateway.links();
+            let names = links.iter().flat_map(|link| &link.broker.listeners).map(|it| it.name.clone());
+            names.filter(|name| links.iter().all(|link| link.broker.has_listener(name))).collect::<BTreeSet<_>>()
+        };
+        let (source, target) = (self.directory.cluster(&from.name).ok(), self.directory.gateway(to)?);
+        let Some(source) = source.and_then(|it| self.directory.gateway(&it).ok()) else { return Ok(None) };
+        target.link().await?;
+        let missing = Vec::from_iter(&common(&source) - &common(&target)).join(", ");
+        Ok((!missing.is_empty()).then(|| {
+            format!("not every broker of {} has these listeners of {}: {missing}", to.address.name, from.name)
+        }))
     }
 
     async fn survey(

@@ -88,6 +88,13 @@ impl Command {
 }
 
 impl CommandLookupTopic {
+    /// Makes it ask for this listener, unless it names one.
+    pub fn default_to(&mut self, listener: Option<&str>) {
+        if self.advertised_listener_name().is_empty() {
+            self.advertised_listener_name = listener.map(String::from);
+        }
+    }
+
     /// The answer that names a topic's owner, or else a broker to ask next.
     pub fn naming(&self, service_url: &str, is_owner: bool) -> Command {
         self.naming_both((Some(service_url), None), is_owner)
