@@ -107,9 +107,11 @@ def test_an_unknown_listener_is_refused_with_those_that_exist(exposed):
     for entry in [exposed.front, exposed.brokers[0]]:
         for port in [entry.port, entry.own_port]:
             answer = look_up_by_hand(port, topic, "nowhere")
-            assert 1 not in answer and why in answer[7].decode()
+            assert 1 not in answer
+            assert why in answer[7].decode()
         reply = look_up(entry.node["http_url"], topic, params={"listenerName": "nowhere"})
-        assert reply.status_code == 412 and why in reply.json()["reason"]
+        assert reply.status_code == 412
+        assert why in reply.json()["reason"]
 
 
 def test_outside_clients_follow_a_migration_and_none_starts_that_would_strand_them(exposed):

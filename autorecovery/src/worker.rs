@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::sync::Arc;
 
-use geminga_ledger::{Bucket, Error as LedgerError, Pace};
+use geminga_ledger::{Bucket, Copied, Error as LedgerError, Pace};
 use geminga_meta::{KeyValue, LeaseId, Op, Txn, Version};
 use geminga_model::LedgerId;
 use prost::Message;
@@ -86,9 +86,15 @@ impl Worker {
                 metrics.fenced.inc();
             }
         }
-        let moved = ledgers.relocate(id, &panel().patient, self).await.map(|copied| *copied_bytes += copied.bytes);
+        let mut count = |copied: Copied| {
+            *copied_bytes += copied.bytes;
+            // The copier reads an entry anew for each copy that it makes.
+            metrics.entries_read.inc_by(copied.entries);
+            metrics.entries_written.inc_by(copied.entries);
+        };
+        let moved = ledgers.relocate(id, &panel().patient, self).await.map(&mut count);
         if task.fill || task.fence {
-            *copied_bytes += ledgers.fill(id, self).await?.bytes;
+            count(ledgers.fill(id, self).await?);
         }
         moved
     }

@@ -27,8 +27,6 @@ const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
 /// One that takes no reply for both together is dropped too.
 const SILENCE: Duration = Duration::from_secs(10);
 const PROBES: u32 = 2;
-/// While one turn takes longer, new connections are refused: clients redial, and nothing would close the old ones.
-const STUCK_AFTER: Duration = Duration::from_secs(5);
 /// How long a connection that has failed gets to say why.
 const FAREWELL_TIMEOUT: Duration = Duration::from_secs(1);
 /// A frame is queued in pieces of this many requests, so that each piece fits in the credits.
@@ -65,7 +63,7 @@ impl Service {
         timeout(GREETING_TIMEOUT, stream.read_exact(&mut greeting)).await??;
         let lane = match Lane::greeted(greeting) {
             None => Err("this is a bookie's port, and the greeting is none that this release knows"),
-            Some(_) if self.turn_began.lock().is_some_and(|at| at.elapsed() > STUCK_AFTER) => Err("its disk is stuck"),
+            Some(_) if self.is_stuck() => Err("its disk is stuck"),
             Some(lane) => Ok(lane),
         };
         match lane {

@@ -1,6 +1,7 @@
 //! Starts a bookie, keeps it registered, and stops it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use geminga_journal::RealDisk;
@@ -19,6 +20,7 @@ use crate::workers::{self, Held, Workers};
 use crate::{Collector, Config, Error, Identity, Options, Store, journal_thread, rocks};
 
 const INDEX_DIRECTORY: &str = "index";
+const READINESS_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Serves until `node.shutdown` is cancelled, or the disk fails.
 pub async fn run(config: Config, meta: Meta, node: Node, listener: Listener) -> Result<(), Error> {
@@ -101,12 +103,21 @@ async fn serve(
     })?;
 
     let address = listener.advertised().to_owned();
-    let accepting = service.accept(listener, journal_runtime);
+    let accepting = service.clone().accept(listener, journal_runtime);
     let registered = async {
         waiting_for("the metastore", registrar.register(true)).await?;
         tracing::info!("bookie {} serves at {address}", identity.bookie);
-        node.set_ready(true);
-        Err(registrar.maintain().await)
+        // It serves without the metastore, and serves reads with a full disk.
+        let readiness = async {
+            loop {
+                node.set_ready(!service.is_stuck());
+                tokio::time::sleep(READINESS_INTERVAL).await;
+            }
+        };
+        tokio::select! {
+            failed = registrar.maintain() => Err(failed),
+            never = readiness => never,
+        }
     };
     let result = tokio::select! {
         biased;

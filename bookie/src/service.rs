@@ -57,6 +57,13 @@ impl Service {
             runtime: Handle::current(),
         })
     }
+
+    /// While it is, the bookie is not ready, and refuses new connections: clients redial, and nothing would close the
+    /// old ones.
+    pub fn is_stuck(&self) -> bool {
+        const STUCK_AFTER: std::time::Duration = std::time::Duration::from_secs(5);
+        self.turn_began.lock().is_some_and(|at| at.elapsed() > STUCK_AFTER)
+    }
 }
 
 /// Where one connection's replies go. They end when the last request that holds this has been answered.

@@ -40,6 +40,9 @@ pub struct Config {
     pub traces_messages: bool,
     /// How often the load is compared with the other brokers'; `None` moves no bundle by itself.
     pub balance_interval: Option<Duration>,
+    /// How many have series of their own at `/metrics`.
+    pub metrics_max_topics: usize,
+    pub metrics_max_subscriptions: usize,
 }
 
 impl Config {
@@ -62,6 +65,8 @@ impl Config {
             idle_after,
             traces_messages: false,
             balance_interval: Some(Duration::from_secs(10)),
+            metrics_max_topics: 1000,
+            metrics_max_subscriptions: 2000,
         }
     }
 

@@ -12,6 +12,7 @@ use geminga_topic::{Env, wall_clock_ms};
 
 use crate::catalog::Catalog;
 use crate::connection::Connections;
+use crate::metrics::Metrics;
 use crate::migration::Migrations;
 use crate::ownership::{self, Ownership};
 use crate::quotas::Quotas;
@@ -53,6 +54,7 @@ pub(crate) struct Shared {
     pub connections: Connections,
     pub quotas: Quotas,
     pub usage: Usage,
+    pub metrics: Metrics,
 }
 
 pub struct Broker {
@@ -77,6 +79,7 @@ pub async fn start(config: Config, meta: Meta, node: Node, listeners: Listeners)
         usage: Usage::start(&meta, &cluster.name).await?,
         ownership: Ownership::start(&meta, &node, registration).await?,
         topics: Topics::new(&node),
+        metrics: Metrics::new(&node, &config),
         schemas: Arc::new(geminga_schema::Store::new(meta.clone())),
         connections: Connections::new(&node, &cluster),
         config,
@@ -86,7 +89,9 @@ pub async fn start(config: Config, meta: Meta, node: Node, listeners: Listeners)
         ledgers,
         catalog,
     };
-    Ok(Broker { shared: Arc::new(shared), listeners })
+    let shared = Arc::new(shared);
+    shared.show_topics();
+    Ok(Broker { shared, listeners })
 }
 
 impl Broker {
@@ -110,18 +115,11 @@ impl Broker {
     pub async fn run(self) -> Result<(), Error> {
         let Self { shared, listeners } = self;
         let until_shutdown = async {
-            let readiness = async {
-                let wanted = format!("enough bookies for {}", shared.config.default_quorum);
-                waiting_for(&wanted, shared.ledgers.writable(shared.config.placement())).await;
-                shared.node.set_ready(true);
-                tracing::info!("serving {}", shared.ownership.me().service_url);
-                std::future::pending().await
-            };
             tokio::select! {
                 biased;
                 () = shared.node.shutdown.cancelled() => {}
                 error = shared.keep_session() => return Err(error.into()),
-                () = readiness => {}
+                never = shared.follow_readiness() => match never {},
             }
             shared.node.set_ready(false);
             if tokio::time::timeout(HANDOVER_PATIENCE, shared.hand_over()).await.is_err() {

@@ -207,6 +207,7 @@ impl Shared {
         tokio::spawn(async move {
             task.await;
             shared.usage.collect(&name, &meter, true);
+            shared.metrics.retire(&name, &meter);
             shared.topics.slots.lock().remove(&name);
             shared.topics.count.dec();
         });

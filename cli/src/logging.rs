@@ -1,5 +1,7 @@
 //! The log, which goes to stderr and has colour only on a terminal.
 
+mod json;
+
 use std::io::{self, IsTerminal};
 use std::str::FromStr;
 
@@ -32,9 +34,32 @@ impl FromStr for Filter {
     }
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    /// For people
+    #[default]
+    Text,
+    /// One JSON object a line
+    Json,
+}
+
+impl Format {
+    /// Says why the process ends, whatever the filter.
+    pub fn last_words(self, text: &str) {
+        match self {
+            Self::Text => crate::output::note(format_args!("error: {text}")),
+            Self::Json => json::error(text),
+        }
+    }
+}
+
 /// A command that is not a server has no filter of its own, and logs warnings.
-pub fn start(filter: Option<Filter>) -> anyhow::Result<()> {
+pub fn start(filter: Option<Filter>, format: Format) -> anyhow::Result<()> {
     let targets = filter.map_or_else(|| Targets::new().with_default(LevelFilter::WARN), |filter| filter.0);
+    if format == Format::Json {
+        std::panic::set_hook(Box::new(|panic| json::error(&panic.to_string())));
+        return Ok(tracing_subscriber::registry().with(targets).with(json::Lines).try_init()?);
+    }
     let colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
     let format = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_ansi(colour).log_internal_errors(false);
     Ok(tracing_subscriber::registry().with(targets).with(format).try_init()?)

@@ -40,19 +40,20 @@ fn main() -> ExitCode {
             return ExitCode::from(BAD_USAGE);
         }
     };
-    match run(cli.command) {
+    let format = cli.command.process().map(|process| process.log_format).unwrap_or_default();
+    match run(cli.command, format) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.is::<output::Closed>() => ExitCode::SUCCESS,
         Err(error) => {
-            output::note(format_args!("error: {error:#}"));
+            format.last_words(&format!("{error:#}"));
             ExitCode::FAILURE
         }
     }
 }
 
-fn run(command: commands::Command) -> anyhow::Result<()> {
+fn run(command: commands::Command, format: logging::Format) -> anyhow::Result<()> {
     let process = command.process();
-    logging::start(process.map(|process| process.log.clone()))?;
+    logging::start(process.map(|process| process.log.clone()), format)?;
     server::raise_open_file_limit();
     let runtime = server::runtime(process.and_then(|process| process.threads))?;
     let outcome = runtime.block_on(command.run());

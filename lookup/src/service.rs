@@ -14,6 +14,7 @@ use prometheus::{IntCounter, IntGauge};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
+use crate::coordinator::Driven;
 use crate::directory::Directory;
 use crate::error::Refusal;
 use crate::records::{self, JOBS, Job};
@@ -37,6 +38,9 @@ pub(crate) struct Metrics {
     pub is_coordinator: IntGauge,
     pub migrations: IntGauge,
     pub migrated_bytes: IntCounter,
+    pub driven: Driven,
+    has_metastore: IntGauge,
+    unreachable_clusters: IntGauge,
 }
 
 /// What every part of a lookup node can reach.
@@ -79,6 +83,9 @@ pub async fn start_guarded(
         is_coordinator: gauge("geminga_lookup_coordinator", "1 on the node that coordinates migrations"),
         migrations: gauge("geminga_lookup_migrations", "Migrations that this node is driving"),
         migrated_bytes: counter("geminga_lookup_migrated_bytes_total", "Bytes that those have copied"),
+        driven: Driven::new(&node),
+        has_metastore: gauge("geminga_lookup_has_metastore", "1 while the region's metastore renews this node's lease"),
+        unreachable_clusters: gauge("geminga_lookup_unreachable_clusters", "Clusters of which no broker answers"),
     };
     Ok(Lookup(Arc::new(Shared { config, guard, node, meta, directory, jobs, session, metrics })))
 }
@@ -133,6 +140,9 @@ impl Shared {
             self.directory.clusters().iter().for_each(|cluster| drop(self.directory.gateway(cluster)));
             self.directory.gateways.close_idle();
             self.metrics.routes.set(self.directory.route_count() as i64);
+            self.metrics.has_metastore.set(self.is_fresh().into());
+            let unreachable = self.directory.clusters().iter().filter(|it| !self.directory.is_reachable(it)).count();
+            self.metrics.unreachable_clusters.set(unreachable as i64);
             sleep(UPKEEP_INTERVAL).await;
         }
     }

@@ -50,8 +50,10 @@ impl Term<'_> {
             let revision = board::in_time(self.shared.meta.read(Vec::new())).await?.revision;
             let mut watch = self.shared.meta.watch(LEDGER_PREFIX, revision);
             self.pass_wanted.notify_one();
+            self.records_changed.notify_one();
             while let Some(Ok(page)) = watch.next().await {
                 for id in page.changes.iter().filter_map(|change| trailing_number(change.key())) {
+                    self.records_changed.notify_one();
                     self.inbox.push(LedgerId(id), Depth::Record, MAX_FROM_NEWS).await;
                 }
             }

@@ -3,6 +3,7 @@
 //! Whatever suggests a look at a ledger puts it in the inbox. One loop examines them, so verdicts never cross.
 
 mod backlog;
+mod exposure;
 mod inbox;
 mod leads;
 
@@ -38,6 +39,7 @@ struct Term<'a> {
     inbox: Inbox,
     /// Asks for a pass over the records.
     pass_wanted: Notify,
+    records_changed: Notify,
 }
 
 /// Waits until there is no auditor, and then is the auditor.
@@ -50,13 +52,15 @@ pub(crate) async fn stand(shared: &Shared, lease: LeaseId) -> Result<Infallible,
     }
     drop(office);
     tracing::info!("this node is the auditor");
-    let term = Term { shared, lease, backlog: Mutex::default(), inbox: Inbox::default(), pass_wanted: Notify::new() };
+    let (backlog, inbox, pass_wanted, records_changed) = Default::default();
+    let term = Term { shared, lease, backlog, inbox, pass_wanted, records_changed };
     tokio::select! {
         biased;
         failed = term.dispatch() => failed,
         failed = term.publish(bulletin) => failed,
         failed = term.examine() => failed,
         failed = term.gather_leads() => failed,
+        failed = term.follow_exposure() => failed,
     }
 }
 
@@ -151,6 +155,7 @@ impl Term<'_> {
             };
             metrics.show(totals);
             metrics.lost_bookies.set(panel.lost.len() as i64);
+            metrics.show_bookies(self.shared.fault_domain, panel.bookies.values());
             match (shown.short + shown.misplaced, totals.short + totals.misplaced) {
                 (0, 1..) => tracing::info!("some ledgers are under-replicated or misplaced; see `geminga status`"),
                 (1.., 0) => tracing::info!("no ledger is under-replicated or misplaced"),
@@ -186,5 +191,7 @@ impl Drop for Term<'_> {
         metrics.show(Totals::default());
         metrics.auditor.set(0);
         metrics.lost_bookies.set(0);
+        metrics.show_bookies(self.shared.fault_domain, []);
+        metrics.at_risk.show(Default::default());
     }
 }

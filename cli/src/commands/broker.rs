@@ -68,6 +68,12 @@ pub struct Tuning {
     /// Time without a send after which a topic closes its ledger, and is unloaded if it has no clients
     #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = values::duration)]
     topic_idle_time: Duration,
+    /// Most topics with series of their own at /metrics; the others are summed by namespace
+    #[arg(long, value_name = "N", default_value_t = 1000, value_parser = clap::value_parser!(u32).range(..=20_000))]
+    metrics_max_topics: u32,
+    /// The same for subscriptions
+    #[arg(long, value_name = "N", default_value_t = 2000, value_parser = clap::value_parser!(u32).range(..=50_000))]
+    metrics_max_subscriptions: u32,
 }
 
 impl Tuning {
@@ -79,6 +85,8 @@ impl Tuning {
             max_connections: fit(self.max_connections.into()),
             max_segment_bytes: self.max_segment_size,
             idle_after: self.topic_idle_time,
+            metrics_max_topics: fit(self.metrics_max_topics.into()),
+            metrics_max_subscriptions: fit(self.metrics_max_subscriptions.into()),
             ..config
         }
     }

@@ -35,6 +35,9 @@ pub struct ProcessArgs {
     /// Log level, and levels for modules, as in info,geminga_ledger=debug
     #[arg(long, value_name = "FILTER", default_value = "info")]
     pub log: logging::Filter,
+    /// How the log is written
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    pub log_format: logging::Format,
     #[command(flatten)]
     tls_flags: TlsArgs,
     #[arg(skip)]

@@ -6,7 +6,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use geminga_node::Node;
 use prometheus::core::{Collector, Desc};
 use prometheus::proto::MetricFamily;
-use prometheus::{Counter, Gauge, Opts};
+use prometheus::{Counter, Gauge, Opts, PullingGauge};
 use rustix::process::{Resource, getrlimit};
 
 /// The unit of times in /proc.
@@ -23,6 +23,12 @@ pub(super) fn register(node: &Node, role: &str) {
     node.metric(Gauge::new("process_max_fds", "Limit of open files"))
         .set(getrlimit(Resource::Nofile).current.map_or(f64::INFINITY, |limit| limit as f64));
     node.metric(Usage::new());
+    let own = node.clone();
+    node.metric(PullingGauge::new(
+        "geminga_ready",
+        "1 while /ready says so",
+        Box::new(move || u8::from(own.is_ready()).into()),
+    ));
 }
 
 /// Read from /proc at each scrape.

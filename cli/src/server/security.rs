@@ -103,6 +103,9 @@ pub struct AccessArgs {
     /// Roles that may do anything
     #[arg(long, value_name = "ROLE,...", value_delimiter = ',', value_parser = role)]
     superusers: Vec<String>,
+    /// Roles that may read the metrics that name tenants, as superusers may
+    #[arg(long, value_name = "ROLE,...", value_delimiter = ',', value_parser = role)]
+    metrics_roles: Vec<String>,
     /// Directory for this node's audit log [default: its own log, if it has authentication]
     #[arg(long, value_name = "DIR")]
     audit_dir: Option<PathBuf>,
@@ -143,6 +146,8 @@ impl AccessArgs {
         let (is_on, has_tokens) =
             (!providers.is_empty(), self.token_secret_key.len() + self.token_public_key.len() > 0);
         ensure!(is_on || superusers.is_empty(), "--superusers means nothing without authentication: add {WAYS}");
+        let metrics_roles: BTreeSet<_> = self.metrics_roles.iter().cloned().collect();
+        ensure!(is_on || metrics_roles.is_empty(), "--metrics-roles means nothing without authentication: add {WAYS}");
         ensure!(has_tokens || self.token_audience.is_none(), "--token-audience needs a key for tokens");
         if !is_on || self.anonymous_role.as_ref().is_some_and(|role| superusers.contains(role)) {
             process.may_be_open(&format!("add {WAYS}, and make no anonymous role a superuser"))?;
@@ -157,7 +162,8 @@ impl AccessArgs {
             requests_per_second: cap(self.max_client_lookups, USUAL_REQUESTS_PER_SECOND),
             http_requests_under_way: cap(None, HTTP_REQUESTS_UNDER_WAY),
         };
-        Ok(Guard::start(geminga_auth::Config { providers, superusers, audit_dir: self.audit_dir.clone(), caps })?)
+        let audit_dir = self.audit_dir.clone();
+        Ok(Guard::start(geminga_auth::Config { providers, superusers, metrics_roles, audit_dir, caps })?)
     }
 
     /// The listeners for Pulsar's clients and for HTTP, each with any second port.

@@ -21,6 +21,8 @@ use crate::{Caller, Caps, Denied, Error, Grants, Need, Providers};
 pub struct Config {
     pub providers: Providers,
     pub superusers: BTreeSet<String>,
+    /// These may read the metrics that name tenants, as superusers may.
+    pub metrics_roles: BTreeSet<String>,
     /// Without it, a server with authentication audits into its own log.
     pub audit_dir: Option<PathBuf>,
     pub caps: Caps,
@@ -33,6 +35,7 @@ pub struct Guard(pub(crate) Arc<Parts>);
 pub(crate) struct Parts {
     pub authenticator: Option<Authenticator>,
     superusers: BTreeSet<String>,
+    pub metrics_roles: BTreeSet<String>,
     pub audit: Option<Audit>,
     allowances: Arc<Allowances>,
     metrics: Metrics,
@@ -70,11 +73,15 @@ impl Guard {
         let is_audited = authenticator.is_some() || config.audit_dir.is_some();
         let audit =
             is_audited.then(|| Audit::start(config.audit_dir.as_deref(), metrics.missing.clone())).transpose()?;
-        let (superusers, allowances) = (config.superusers, Allowances::new(config.caps));
-        Ok(Self(Arc::new(Parts { authenticator, superusers, audit, allowances, metrics })))
+        let (superusers, metrics_roles, allowances) =
+            (config.superusers, config.metrics_roles, Allowances::new(config.caps));
+        Ok(Self(Arc::new(Parts { authenticator, superusers, metrics_roles, audit, allowances, metrics })))
     }
 
+    /// Adds its own metrics to a node's, and decides who sees those that name tenants.
     pub fn show_metrics(&self, node: &Node) {
+        let guard = self.clone();
+        node.guard_tenant_metrics(move |request| guard.clone().shows_tenants(request));
         let Metrics { refusals, delayed, missing } = &self.0.metrics;
         node.metric(Ok(refusals.clone()));
         node.metric(Ok(delayed.clone()));

@@ -12,6 +12,7 @@ use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
 use geminga_node::Origin;
 use geminga_node::tls::Proof;
+use http::request::Parts;
 use http::{Extensions, HeaderMap, HeaderValue, StatusCode, header};
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode, utf8_percent_encode};
 use tokio::time::{sleep, timeout};
@@ -97,6 +98,26 @@ impl Guard {
                 }
             }
         }))
+    }
+
+    /// Whether a scrape gets the series that name tenants. Wrong credentials are refused, so that a token which has
+    /// expired does not pass for a broker without topics.
+    pub(crate) async fn shows_tenants(self, head: Parts) -> Result<bool, Response> {
+        let (Some(origin), shown) = (head.extensions.get::<Origin>(), credentials(&head.headers)) else {
+            return Ok(false);
+        };
+        let (ground, status, reason) = match self.identify(origin, &shown).await {
+            Ok((caller, _)) => {
+                let is_named = caller.role().is_some_and(|role| self.0.metrics_roles.contains(role));
+                return Ok(is_named || self.is_unrestricted(&caller));
+            }
+            Err(_) if matches!(shown, Credentials::None) => return Ok(false),
+            Err(Failure::Wrong(reason)) => (Ground::Identity, StatusCode::UNAUTHORIZED, reason),
+            Err(busy) => (Ground::Limit, StatusCode::TOO_MANY_REQUESTS, busy.reason()),
+        };
+        let entry = || Entry::new(None, origin.address, &action_of(&head)).answered(status).because(&reason);
+        self.note_refusal(origin, ground, entry);
+        Err(refusal(status, &reason))
     }
 
     async fn serve(self, request: Request, next: Next) -> Response {

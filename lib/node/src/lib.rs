@@ -8,6 +8,7 @@ mod http_server;
 mod incoming;
 mod listen;
 mod lobby;
+pub mod metrics;
 mod node;
 pub mod secrets;
 mod stream;

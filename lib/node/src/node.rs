@@ -5,16 +5,16 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use axum::Router;
-use axum::http::{StatusCode, header};
+use axum::response::Response;
 use axum::routing::get;
+use futures::FutureExt;
+use http::StatusCode;
+use http::request::Parts;
 use prometheus::core::Collector;
-use prometheus::{Registry, TextEncoder};
-use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
+use crate::metrics::{Page, Scrapes};
 use crate::{Dialer, Listener};
-
-const MAX_WAITING_SCRAPES: usize = 256;
 
 /// One role's view of its process. Cheap to clone.
 #[derive(Clone)]
@@ -22,13 +22,13 @@ pub struct Node {
     pub dialer: Dialer,
     /// Cancelled when the role should hand over its work and return.
     pub shutdown: CancellationToken,
-    registry: Registry,
+    scrapes: Arc<Scrapes>,
     ready: Arc<AtomicBool>,
 }
 
 impl Node {
     pub fn new(dialer: Dialer) -> Self {
-        Self { dialer, shutdown: CancellationToken::new(), registry: Registry::new(), ready: Arc::default() }
+        Self { dialer, shutdown: CancellationToken::new(), scrapes: Arc::default(), ready: Arc::default() }
     }
 
     /// For another role in the same process: the same metrics, with its own readiness and shutdown.
@@ -42,8 +42,24 @@ impl Node {
     /// If its name is not valid or is taken, which is a mistake in the program.
     pub fn metric<M: Collector + Clone + 'static>(&self, metric: prometheus::Result<M>) -> M {
         let metric = metric.expect("a metric has a valid name");
-        self.registry.register(Box::new(metric.clone())).expect("a metric is registered once");
+        self.scrapes.registry.register(Box::new(metric.clone())).expect("a metric is registered once");
         metric
+    }
+
+    /// Says where the series that name tenants come from. A process has one source, and the first stays.
+    pub fn tenant_metrics<F>(&self, source: impl Fn() -> F + Send + Sync + 'static)
+    where
+        F: Future<Output = Page> + Send + 'static,
+    {
+        self.scrapes.source.get_or_init(|| Box::new(move || source().boxed()));
+    }
+
+    /// Says whether a scrape gets those series, or with what it is refused. Until then none does.
+    pub fn guard_tenant_metrics<F>(&self, gate: impl Fn(Parts) -> F + Send + Sync + 'static)
+    where
+        F: Future<Output = Result<bool, Response>> + Send + 'static,
+    {
+        self.scrapes.gate.get_or_init(|| Box::new(move |request| gate(request).boxed()));
     }
 
     pub fn set_ready(&self, ready: bool) {
@@ -56,18 +72,8 @@ impl Node {
 
     /// Serves `routes`, `/metrics`, `/live` and `/ready`, until the future is dropped.
     pub async fn serve_http(self, listener: Listener, routes: Router) {
-        let (registry, scrapes) = (self.registry.clone(), Arc::new(Semaphore::new(1)));
-        let queue = Arc::new(Semaphore::new(MAX_WAITING_SCRAPES));
-        let metrics = get(async move || {
-            let _place = queue.try_acquire().map_err(|_| StatusCode::SERVICE_UNAVAILABLE)?;
-            // Scrapes take turns, off the threads that carry messages. One whose client hangs up leaves the queue.
-            let turn = scrapes.acquire_owned().await;
-            let render = move || (TextEncoder::new().encode_to_string(&registry.gather()), drop(turn)).0;
-            match tokio::task::spawn_blocking(render).await {
-                Ok(Ok(text)) => Ok(([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text)),
-                _ => Err(StatusCode::INTERNAL_SERVER_ERROR),
-            }
-        });
+        let scrapes = self.scrapes.clone();
+        let metrics = get(move |request: Parts| scrapes.answer(request));
         let ready = get(async move || match self.is_ready() {
             true => (StatusCode::OK, "ok"),
             false => (StatusCode::SERVICE_UNAVAILABLE, "not ready"),

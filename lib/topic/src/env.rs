@@ -7,6 +7,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use geminga_ledger::Ledgers;
 use geminga_meta::Meta;
 use geminga_node::Node;
+use geminga_node::metrics::Latency;
 use parking_lot::Mutex;
 use prometheus::{IntCounter, IntCounterVec, Opts};
 use tokio::sync::Semaphore;
@@ -43,6 +44,7 @@ pub(crate) struct Traffic {
     pub bytes_in: IntCounter,
     pub messages_out: IntCounter,
     pub bytes_out: IntCounter,
+    pub latency: Latency,
     pub duplicates: IntCounter,
     pub expired: IntCounter,
     pub dropped_events: IntCounter,
@@ -69,6 +71,8 @@ impl Env {
             bytes_in: counter("geminga_broker_bytes_in_total", "Bytes of messages stored"),
             messages_out: counter("geminga_broker_messages_out_total", "Messages sent to consumers"),
             bytes_out: counter("geminga_broker_bytes_out_total", "Bytes of messages sent to consumers"),
+            latency: node
+                .metric(Latency::of_successes("pulsar_broker_publish_latency", "Milliseconds to store an entry")),
             duplicates: counter("geminga_broker_duplicates_total", "Sends recognised as already stored"),
             expired: counter("geminga_broker_expired_entries_total", "Entries dropped by a TTL or a backlog quota"),
             dropped_events: counter("geminga_broker_trace_dropped_total", "Trace events that were not stored"),

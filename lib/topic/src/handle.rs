@@ -181,6 +181,10 @@ impl TopicHandle {
         Ok(stats)
     }
 
+    pub async fn figures(&self) -> Result<crate::figures::Figures, Error> {
+        self.ask(|topic| Ok(topic.figures())).await
+    }
+
     pub async fn internal_stats(&self) -> Result<InternalStats, Error> {
         self.ask(|topic| Ok(topic.internal_stats())).await
     }

@@ -14,6 +14,7 @@ mod due;
 mod entry;
 mod env;
 mod error;
+pub mod figures;
 mod handle;
 pub mod keys;
 mod log;

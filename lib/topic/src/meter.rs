@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use geminga_admin::usage::Traffic;
+use parking_lot::Mutex;
 
 #[derive(Debug, Default)]
 pub struct Meter {
@@ -12,16 +13,32 @@ pub struct Meter {
     bytes_out: AtomicU64,
     /// One more than the bytes, or 0 if they are not known.
     stored: AtomicU64,
+    /// How far usage, and metrics, have each taken the counts.
+    billed: Mutex<Traffic>,
+    shown: Mutex<Traffic>,
 }
 
 impl Meter {
     /// What it has carried since this was last asked.
     pub fn take_traffic(&self) -> Traffic {
+        self.since(&mut self.billed.lock())
+    }
+
+    /// The same for metrics, which ask at other times.
+    pub fn take_unshown(&self) -> Traffic {
+        self.since(&mut self.shown.lock())
+    }
+
+    fn since(&self, taken: &mut Traffic) -> Traffic {
+        let advance = |count: &AtomicU64, taken: &mut u64| {
+            let now = count.load(Relaxed);
+            now.wrapping_sub(std::mem::replace(taken, now))
+        };
         Traffic {
-            messages_in: self.messages_in.swap(0, Relaxed),
-            bytes_in: self.bytes_in.swap(0, Relaxed),
-            messages_out: self.messages_out.swap(0, Relaxed),
-            bytes_out: self.bytes_out.swap(0, Relaxed),
+            messages_in: advance(&self.messages_in, &mut taken.messages_in),
+            bytes_in: advance(&self.bytes_in, &mut taken.bytes_in),
+            messages_out: advance(&self.messages_out, &mut taken.messages_out),
+            bytes_out: advance(&self.bytes_out, &mut taken.bytes_out),
         }
     }
 

@@ -26,14 +26,13 @@ const MAX_TIDIED_ROUTES: usize = 10_000;
 pub(super) async fn run(shared: Arc<Shared>, job: Arc<Job>, term: Txn) {
     let key = job.scope.key(PROGRESS);
     let progress = read::<Progress>(&shared.meta, &key).await.ok().flatten().unwrap_or_default().0;
-    let movers = Movers::new(shared, job, term, Progress { stage: None, ..progress });
+    let movers = Arc::new(Movers::new(shared, job, term, Progress { stage: None, ..progress }));
+    movers.shared.metrics.driven.add(&movers);
     let report = async {
         loop {
             _ = timeout(REPORT_INTERVAL, movers.turning.notified()).await;
             if let Ok((_, txn)) = movers.current().await {
-                let progress = movers.progress.lock().clone();
-                let progress = encode(&Progress { problem: movers.outage().or(progress.problem), ..progress });
-                _ = movers.commit(txn.put(&key, progress)).await;
+                _ = movers.commit(txn.put(&key, encode(&movers.reported()))).await;
             }
         }
     };
@@ -54,6 +53,11 @@ pub(super) async fn run(shared: Arc<Shared>, job: Arc<Job>, term: Txn) {
 }
 
 impl Movers {
+    pub fn reported(&self) -> Progress {
+        let progress = self.progress.lock().clone();
+        Progress { problem: self.outage().or(progress.problem), ..progress }
+    }
+
     /// A step waits for a cluster that is down, and so has no error to show.
     fn outage(&self) -> Option<String> {
         let directory = &self.shared.directory;

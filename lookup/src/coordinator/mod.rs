@@ -2,12 +2,14 @@
 
 mod crew;
 mod drain;
+mod gauges;
 mod job;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use gauges::Driven;
 use geminga_meta::{Meta, Session, Txn};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;

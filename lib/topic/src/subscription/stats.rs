@@ -1,4 +1,4 @@
-//! A subscription's figures, as the admin API reports them.
+//! A subscription's figures, as the admin API and the metrics report them.
 
 use geminga_admin::stats::{ConsumerStats, CursorStats, DrainingHash, SubscriptionStats, timestamp};
 use geminga_pulsar::proto::command_subscribe::SubType;
@@ -6,6 +6,7 @@ use geminga_pulsar::proto::command_subscribe::SubType;
 use super::Subscription;
 use crate::TopicConfig;
 use crate::env::Now;
+use crate::figures::SubscriptionFigures;
 use crate::log::Segments;
 
 /// Internal stats list this many runs of acknowledged entries, and stats this many draining hashes of a consumer.
@@ -46,8 +47,7 @@ impl Subscription {
         });
         let consumers: Vec<_> = consumers.collect();
         let (msg_rate_out, msg_throughput_out) = self.out.per_second(now.instant);
-        let trimmed = self.cursor.unacked_below(segments.start().entries);
-        let (msg_backlog, msg_delayed) = (self.cursor.backlog(segments.end().entries) - trimmed, self.delays.len());
+        let (msg_backlog, msg_delayed) = (self.retained_backlog(segments), self.delays.len());
         let active = self.current.filter(|_| !self.is_shared()).and_then(|key| self.consumers.get(&key));
         SubscriptionStats {
             kind: if self.consumers.is_empty() && self.out.messages == 0 { "None" } else { self.kind.as_str_name() }
@@ -80,6 +80,31 @@ impl Subscription {
             durable: self.durable,
             consumers,
         }
+    }
+
+    /// Without what only its topic knows: its name, and its oldest entry.
+    pub fn figures(&mut self, segments: &Segments, config: &TopicConfig, now: Now) -> SubscriptionFigures {
+        let backlog = self.retained_backlog(segments);
+        let mut figures = SubscriptionFigures {
+            is_durable: self.durable,
+            consumers: self.consumers.len(),
+            backlog,
+            delayed: self.delays.len().min(backlog),
+            unacked: self.unacked,
+            is_blocked: config.max_unacked_per_subscription.is_some_and(|limit| self.unacked >= limit),
+            rate_out: self.out.per_second(now.instant),
+            expiry_rate: self.expired.per_second(now.instant).0,
+            ..SubscriptionFigures::default()
+        };
+        for consumer in self.consumers.values_mut() {
+            figures.redelivery_rate += consumer.redelivered.per_second(now.instant).0;
+            figures.ack_rate += consumer.acks.per_second(now.instant).0;
+        }
+        figures
+    }
+
+    fn retained_backlog(&self, segments: &Segments) -> u64 {
+        self.cursor.backlog(segments.end().entries) - self.cursor.unacked_below(segments.start().entries)
     }
 
     pub fn cursor_stats(&self, segments: &Segments) -> CursorStats {

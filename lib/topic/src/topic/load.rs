@@ -261,6 +261,7 @@ impl Topic {
             keys: Keys::of(&name),
             timer: Box::pin(tokio::time::sleep_until(upkeep.next_at)),
             stored: Rate::new(now.instant),
+            recent: crate::figures::Recent::new(now.instant),
             producers: Producers::default(),
             pending: VecDeque::new(),
             consumers: BTreeMap::new(),

@@ -46,6 +46,7 @@ use crate::client::ClientKey;
 use crate::dedup::Dedup;
 use crate::due::DueSet;
 use crate::env::Now;
+use crate::figures::Recent;
 use crate::keys::Keys;
 use crate::log::{Log, Tail};
 use crate::promise::{Owed, Promise};
@@ -87,6 +88,7 @@ pub(crate) struct Topic {
     /// Answers to producers, in the order that they must be given.
     pending: VecDeque<Pending>,
     stored: Rate,
+    recent: Recent,
     work_done: Arc<AtomicU64>,
     meter: Arc<Meter>,
     throttle: Throttle,

@@ -155,6 +155,7 @@ impl Topic {
             let (messages, bytes) = (end.messages - before.messages, end.bytes - before.bytes);
             self.stored.record(messages, bytes, self.now.instant);
             self.meter.count_in(messages, bytes);
+            self.recent.flush(&self.env.traffic.latency);
             self.credit_dispatch([messages, bytes]);
             self.work_done.fetch_add(work(end.entries - before.entries, bytes), Ordering::Relaxed);
             self.env.traffic.messages_in.inc_by(messages);
@@ -210,6 +211,7 @@ impl Topic {
     ) -> Result<MessageId, Error> {
         match (fate, confirmed) {
             (Fate::Appended { producer, sequence, due_ms, accepted_at }, Some((id, entry))) => {
+                self.count_write(&entry, accepted_at);
                 let took = || self.now.instant - accepted_at;
                 self.tracer.notes.stored(Who::Producer(client, &producer), id, took, self.now.wall_ms);
                 if let Some(dedup) = &mut self.dedup {

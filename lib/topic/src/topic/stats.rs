@@ -1,12 +1,47 @@
-//! A topic's figures, as the admin API reports them.
+//! A topic's figures, as the admin API and the metrics report them.
+
+use std::time::Duration;
 
 use geminga_admin::stats::{InternalStats, LedgerInfo, PublisherStats, TopicStats, timestamp};
+use tokio::time::Instant;
 
 use super::Topic;
-use crate::Index;
+use crate::figures::{Figures, Oldest, SubscriptionFigures};
 use crate::log::Stage;
+use crate::{Entry, Index};
 
 impl Topic {
+    pub(super) fn count_write(&mut self, entry: &Entry, accepted: Instant) {
+        if self.is_persistent() {
+            self.recent.record(entry, accepted, self.now.instant, &self.env.traffic.latency);
+        }
+    }
+
+    pub(crate) fn figures(&mut self) -> Figures {
+        let (now, segments, is_persistent) = (self.now, &self.log.segments, self.is_persistent());
+        let writes = self.recent.writes(now.instant);
+        let subscriptions = self.subscriptions.iter_mut().map(|(name, subscription)| {
+            let figures = subscription.figures(segments, &self.config, now);
+            let first = subscription.cursor.floor().max(segments.start().entries);
+            let oldest = match self.recent.stored_by_ms(first) {
+                _ if figures.backlog == 0 || !is_persistent => Oldest::Absent,
+                Some(stored_ms) => Oldest::Aged(Duration::from_millis(now.wall_ms.saturating_sub(stored_ms))),
+                None => segments.id_of(first).map_or(Oldest::Absent, Oldest::At),
+            };
+            SubscriptionFigures { name: name.clone(), oldest, ..figures }
+        });
+        Figures {
+            subscriptions: subscriptions.collect(),
+            producers: self.producers.attached.len(),
+            rate_in: self.stored.per_second(now.instant),
+            storage_bytes: self.stored_bytes(),
+            backlog_bytes: if is_persistent { self.backlog_bytes() } else { 0 },
+            backlog_quota_bytes: self.config.size_quota.map(|quota| quota.limit),
+            is_blocked: self.log.obstacle.is_some() || self.log.writer().is_some_and(|it| it.shortage().is_some()),
+            writes,
+        }
+    }
+
     /// Backlog sizes are estimates; with them comes each subscription's floor, from which they can be made exact.
     pub(crate) fn stats(&mut self) -> (TopicStats, Vec<Index>) {
         let (now, backlog_size) = (self.now, self.backlog_bytes());
