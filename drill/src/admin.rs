@@ -10,6 +10,7 @@ use http::{Method, Request, StatusCode, Uri, header};
 use serde_json::json;
 
 use crate::Error;
+use crate::local::ClusterUrls;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_REDIRECTS: usize = 10;
@@ -72,6 +73,28 @@ impl Workspace {
         let topics = (0..topics).map(|index| format!("{namespace}/t{index}").parse()).collect::<Result<_, _>>();
         let api_url = format!("{}/admin/v2", admin_url.trim_end_matches('/'));
         Ok(Self { dialer, api_url, namespace, topics: topics.map_err(invalid)? })
+    }
+
+    /// The same names, in another region.
+    fn at(&self, admin_url: &str) -> Self {
+        let (dialer, namespace, topics) = (self.dialer.clone(), self.namespace.clone(), self.topics.clone());
+        Self { dialer, api_url: format!("{admin_url}/admin/v2"), namespace, topics }
+    }
+
+    /// Makes the tenant, the namespace and the topics in each region, and then links them all with each other.
+    pub async fn spread(&self, regions: &[ClusterUrls], quorum: Option<Quorum>) -> Result<(), Error> {
+        let names = json!(Vec::from_iter(regions.iter().map(|region| &region.name)));
+        let sides: Vec<_> = regions.iter().map(|region| self.at(&region.admin_url)).collect();
+        for side in &sides {
+            let tenant = format!("{}/tenants/{}", side.api_url, self.namespace.tenant());
+            call(&self.dialer, Method::PUT, &tenant, Some(json!({"allowedClusters": names}))).await?;
+            side.create_namespace().await?;
+            side.furnish(quorum).await?;
+        }
+        for side in &sides {
+            call(&self.dialer, Method::POST, &side.url("/replication"), Some(names.clone())).await?;
+        }
+        Ok(())
     }
 
     fn url(&self, rest: &str) -> String {

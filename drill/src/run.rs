@@ -9,12 +9,15 @@ use rand::SeedableRng;
 use rand::rngs::StdRng;
 
 use crate::admin::{Workspace, split_url};
-use crate::load::{self, Load};
+use crate::load::{self, Load, Site};
 use crate::report::{Event, EventKind, Report, RunReport};
 use crate::rig::Rig;
 use crate::scenario::Step;
 use crate::steps::{Player, Record};
 use crate::{Access, Error, Scenario};
+
+/// Of a drill's own regions, each of which it may use. `public` may use only its own.
+const LINKED_TENANT: &str = "drill";
 
 /// The cluster that a drill runs on.
 #[derive(Clone, Debug)]
@@ -98,6 +101,12 @@ impl Drill {
         self.scenario.load.check()?;
         let Venue::Existing { admin_url, .. } = &self.venue else { return Ok(()) };
         split_url(admin_url)?;
+        if !self.scenario.cluster.regions.is_empty() {
+            let name = &self.scenario.name;
+            return Err(Error::Invalid(format!(
+                "{name} has regions, which needs the drill's own clusters; leave out --service-url"
+            )));
+        }
         // `repair` would leave its own delay in an operator's settings.
         let needs_own =
             |step: &&Step| step.target().is_some() || step.is_about_migration() || matches!(step, Step::Repair { .. });
@@ -136,10 +145,11 @@ impl Drill {
                 }
                 let layout = &rig.cluster.layout;
                 let urls = Urls::new(&layout.service_url, &layout.admin_url, layout.access())?;
+                let tenant = if layout.regions.is_empty() { "public" } else { LINKED_TENANT };
                 run.nodes = layout.nodes.iter().map(Into::into).collect();
                 progress(Progress::Began("Start the cluster"));
                 let outcome = match self.unless_interrupted(async { Ok(rig.cluster.up().await?) }).await {
-                    Ok(()) => self.exercise(Some(&mut rig), &urls, "public", run, progress).await,
+                    Ok(()) => self.exercise(Some(&mut rig), &urls, tenant, run, progress).await,
                     failed => failed,
                 };
                 // Its token is watched, and is about to be deleted.
@@ -158,20 +168,32 @@ impl Drill {
         progress: &dyn Fn(Progress<'_>),
     ) -> Result<(), Error> {
         let shape = &self.scenario.load;
-        let url = urls.service.parse::<ServiceUrl>().map_err(|cause| Error::Invalid(cause.to_string()))?;
         let (is_own, zones) = (rig.is_some(), rig.as_ref().map(|rig| rig.zones()).unwrap_or_default());
-        let clients = match &rig {
-            Some(rig) => rig.clients(&url, &urls.dialer),
-            None => vec![(String::new(), load::client(url, urls.dialer.clone()))],
+        let regions = rig.as_ref().map(|rig| rig.cluster.layout.regions.clone()).unwrap_or_default();
+        let site = |(region, url): (Option<&str>, &String)| {
+            let url = url.parse::<ServiceUrl>().map_err(|cause| Error::Invalid(cause.to_string()))?;
+            let clients = match &rig {
+                Some(rig) => rig.clients(region, &url, &urls.dialer),
+                None => vec![(String::new(), load::client(url, urls.dialer.clone()))],
+            };
+            Ok(Site { region: region.map(Into::into), clients })
         };
+        let named = regions.iter().map(|region| (Some(region.name.as_str()), &region.service_url));
+        let sites =
+            named.chain(regions.is_empty().then_some((None, &urls.service))).map(site).collect::<Result<_, Error>>()?;
         let workspace = Workspace::new(urls.dialer.clone(), &urls.admin, tenant, shape.topics)?;
         run.namespace = workspace.namespace.to_string();
         progress(Progress::Began("Open the topics"));
-        workspace.create_namespace().await?;
+        if regions.is_empty() {
+            workspace.create_namespace().await?;
+        }
         let starting = async {
             run.server_version = workspace.server_version().await;
-            workspace.furnish(shape.quorum).await?;
-            Load::start(shape, &workspace.topics, clients).await
+            match regions.is_empty() {
+                true => workspace.furnish(shape.quorum).await?,
+                false => workspace.spread(&regions, shape.quorum).await?,
+            }
+            Load::start(shape, &workspace.topics, sites).await
         };
         match self.unless_interrupted(starting).await {
             Ok(load) => {
@@ -183,7 +205,7 @@ impl Drill {
                     rig,
                     load,
                     rng: StdRng::seed_from_u64(run.seed),
-                    record: Record::default(),
+                    record: Record { max_replay: self.scenario.max_replay, ..Record::default() },
                     faults: Vec::new(),
                     shuffled_zones: zones,
                     journey: None,

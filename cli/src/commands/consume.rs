@@ -91,6 +91,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         kind: args.kind.into(),
         start: args.from.into(),
         queue_messages: args.count.map_or(MAX_QUEUE_MESSAGES, |count| count.min(MAX_QUEUE_MESSAGES.into()) as u16),
+        ..ConsumerOptions::default()
     };
     let mut consumer = args.connect.client()?.consumer(&args.topic, options).await.map_err(explain)?;
     let mut printed = Vec::new();

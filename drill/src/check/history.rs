@@ -21,6 +21,19 @@ pub(crate) struct TopicHistory {
     pub stored: Vec<Read>,
     /// Why a client stopped, if one did.
     pub failure: Option<String>,
+    /// Where the clients have been, if there are regions. Each stay has as many of `producers`, in the same order.
+    pub stays: Vec<Stay>,
+    /// With regions, this takes the place of `stored`: what a reader found in each.
+    pub copies: Vec<Vec<Read>>,
+}
+
+/// A time that the clients spent in one region.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Stay {
+    /// An index of the topic's copies.
+    pub region: usize,
+    /// How many deliveries there were before it.
+    pub first_delivery: usize,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -30,6 +43,8 @@ pub(crate) struct ProducerHistory {
     pub sent_at: Vec<Duration>,
     /// By sequence number. Those that are missing at the end have an unknown outcome.
     pub receipts: Vec<Receipt>,
+    /// The producer that took its name over, in another region.
+    pub successor: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug)]

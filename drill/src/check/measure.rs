@@ -45,11 +45,14 @@ fn was_cut_off(producer: &ProducerHistory, waited: Range<Duration>, isolations: 
         .any(|cut| cut.zone == producer.zone && cut.during.start <= waited.end && waited.start <= cut.during.end)
 }
 
-/// The longest pause of clients that were not cut off, and of those that were. One still open lasts until `end`.
+/// The longest pause of clients that were not cut off, and of those that were. One still open lasts until `end`,
+/// or until the first receipt in the region that the clients moved to.
 pub(crate) fn longest_pauses(topics: &[TopicHistory], isolations: &[Isolation], end: Duration) -> [Pause; 2] {
     let mut longest = [Pause::default(), Pause::default()];
     for (topic, producer) in topics.iter().flat_map(|topic| topic.producers.iter().map(move |p| (topic, p))) {
         let mut previous = Duration::ZERO;
+        let resumed = producer.successor.and_then(|next| topic.producers[next].receipts.first());
+        let end = resumed.map_or(end, |receipt| receipt.at);
         for (&sent_at, answered_at) in producer.sent_at.iter().zip(producer.receipts.iter().map(|r| r.at).chain([end]))
         {
             let from = sent_at.max(previous);

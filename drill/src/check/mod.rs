@@ -2,6 +2,7 @@
 
 pub(crate) mod history;
 pub(crate) mod measure;
+mod regions;
 #[cfg(test)]
 mod tests;
 
@@ -82,12 +83,20 @@ pub(crate) struct Findings {
     pub counts: Counts,
     /// The first few of each kind.
     pub examples: Vec<String>,
+    /// Deliveries of what had been delivered in another region. Neither this nor the next is an anomaly.
+    pub replayed: u64,
+    /// Messages that reached a region only after the clients had moved there, and had sent newer ones.
+    pub stranded: u64,
 }
 
-pub(crate) fn check(topics: &[TopicHistory]) -> Findings {
+pub(crate) fn check(topics: &[TopicHistory], max_replay: Option<Duration>) -> Findings {
     let mut findings = Findings::default();
     for topic in topics {
         let mut judge = Judge { topic, findings: &mut findings, stored: HashMap::new() };
+        if !topic.stays.is_empty() {
+            judge.check_regions(max_replay);
+            continue;
+        }
         judge.check_stored();
         let delivered = judge.check_deliveries();
         judge.check_sends(&delivered);

@@ -34,7 +34,7 @@ fn clean() -> TopicHistory {
 fn found(damage: impl FnOnce(&mut TopicHistory)) -> Vec<(Anomaly, u64)> {
     let mut topic = clean();
     damage(&mut topic);
-    let findings = check(&[topic]);
+    let findings = check(&[topic], None);
     let found: Vec<_> =
         Anomaly::ALL.map(|kind| (kind, findings.counts.of(kind))).into_iter().filter(|(_, n)| *n > 0).collect();
     assert_eq!(findings.examples.len() as u64, found.iter().map(|(_, count)| count).sum::<u64>());

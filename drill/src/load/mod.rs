@@ -1,6 +1,7 @@
 //! Producers and consumers on many topics, from before the first fault to the final drain.
 
 mod payload;
+mod regions;
 mod topic;
 
 use std::sync::Arc;
@@ -9,7 +10,9 @@ use std::time::{Duration, Instant};
 use futures::{StreamExt, TryStreamExt, stream};
 use geminga_model::TopicName;
 use geminga_node::{CancellationToken, Dialer};
-use geminga_pulsar::client::{self, Client, ClientOptions, Consumer, Producer, ProducerOptions, ServiceUrl};
+use geminga_pulsar::client::{
+    self, Client, ClientOptions, Consumer, ConsumerOptions, Producer, ProducerOptions, ServiceUrl,
+};
 use parking_lot::Mutex;
 use payload::Payloads;
 pub(crate) use payload::{MAGIC as PAYLOAD_MAGIC, MIN_PAYLOAD_BYTES};
@@ -17,7 +20,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout_at};
 use topic::{Pace, Topic, from_the_start};
 
-use crate::check::history::{ProducerHistory, TopicHistory};
+use crate::check::history::{ProducerHistory, Stay, TopicHistory};
 use crate::{Error, LoadShape};
 
 /// The history takes about 250 bytes for each.
@@ -44,53 +47,127 @@ pub(crate) fn client(url: ServiceUrl, dialer: Dialer) -> Client {
     Client::new(url, options)
 }
 
+/// The clients of one region, or of a cluster that is in none.
+pub(crate) struct Site {
+    pub region: Option<String>,
+    /// By zone. There is at least one.
+    pub clients: Vec<(String, Client)>,
+}
+
+/// One topic's clients at one site. Each producer comes with its zone.
+struct Opened {
+    producers: Vec<(String, Producer)>,
+    consumer: Consumer,
+}
+
 pub(crate) struct Load {
     /// When the first message was sent. All times count from here.
     pub epoch: Instant,
-    /// By zone. There is at least one.
-    clients: Vec<(String, Client)>,
+    shape: LoadShape,
+    /// There is at least one, and the clients start at the first.
+    sites: Vec<Site>,
     topics: Vec<Arc<Topic>>,
+    /// Ends the producers of the present site.
     stop: CancellationToken,
+    /// Ends its consumers.
+    leave: CancellationToken,
     producers: JoinSet<()>,
     consumers: JoinSet<()>,
 }
 
 impl Load {
-    pub async fn start(shape: &LoadShape, names: &[TopicName], clients: Vec<(String, Client)>) -> Result<Self, Error> {
+    pub async fn start(shape: &LoadShape, names: &[TopicName], sites: Vec<Site>) -> Result<Self, Error> {
         let run = rand::random();
-        let opening = names.iter().enumerate().map(|(index, name)| {
-            let payloads = Payloads { run, topic: index as u32, size_bytes: shape.size };
-            let zones = clients.iter().cycle().skip(index).take(shape.producers_per_topic + 1).collect::<Vec<_>>();
-            async move {
-                let opened = persevering(Instant::now() + SETTLE_TIMEOUT, || open(name, payloads, &zones)).await;
-                opened.map_err(Error::cannot(format!("open {name}")))
-            }
+        let topics = names.iter().zip(0..).map(|(name, topic)| {
+            let payloads = Payloads { run, topic, size_bytes: shape.size };
+            let history = Mutex::new(TopicHistory { name: name.to_string(), ..Default::default() });
+            Arc::new(Topic { name: name.clone(), payloads, history })
         });
-        let opened: Vec<_> = stream::iter(opening).buffered(CONCURRENT_TOPICS).try_collect().await?;
-
-        let (epoch, stop) = (Instant::now(), CancellationToken::new());
-        let mut load =
-            Self { epoch, clients, topics: Vec::new(), stop, producers: JoinSet::new(), consumers: JoinSet::new() };
-        let spacing = Duration::from_secs(1) / shape.rate as u32;
-        let (interval, max_messages) = (spacing * shape.producers() as u32, MAX_MESSAGES / shape.producers());
-        for (topic, producers, consumer) in opened {
-            let topic = Arc::new(topic);
-            for (index, producer) in producers.into_iter().enumerate() {
-                let first = spacing * load.producers.len() as u32;
-                let pace = Pace { epoch, first, interval, max_messages, stop: load.stop.clone() };
-                load.producers.spawn(topic.clone().produce(index, producer, pace));
-            }
-            load.consumers.spawn(topic.clone().consume(consumer, epoch));
-            load.topics.push(topic);
+        let mut load = Self {
+            epoch: Instant::now(),
+            shape: shape.clone(),
+            sites,
+            topics: topics.collect(),
+            stop: CancellationToken::new(),
+            leave: CancellationToken::new(),
+            producers: JoinSet::new(),
+            consumers: JoinSet::new(),
+        };
+        for site in 0..load.sites.len() {
+            // This subscription never acknowledges, so it keeps every message for the drain.
+            let hold = async |name: &TopicName, zones: &[&(String, Client)]| {
+                zones[0].1.consumer(name, from_the_start(Some("drill-hold"))).await?.close().await;
+                Ok(())
+            };
+            load.for_each_topic(site, hold).await?;
         }
+        let opened = load.open(0).await?;
+        load.epoch = Instant::now();
+        load.set_going(0, opened);
         Ok(load)
+    }
+
+    fn has_regions(&self) -> bool {
+        self.sites.len() > 1
+    }
+
+    /// Calls `open` with each topic, and a client for each of its producers and for its consumer.
+    async fn for_each_topic<T>(
+        &self,
+        site: usize,
+        open: impl AsyncFn(&TopicName, &[&(String, Client)]) -> Result<T, client::Error>,
+    ) -> Result<Vec<T>, Error> {
+        let opening = self.topics.iter().enumerate().map(async |(index, topic)| {
+            let clients = self.sites[site].clients.iter().cycle().skip(index);
+            let zones: Vec<_> = clients.take(self.shape.producers_per_topic + 1).collect();
+            let opened = persevering(Instant::now() + SETTLE_TIMEOUT, || open(&topic.name, &zones)).await;
+            opened.map_err(Error::cannot(format!("open {}", topic.name)))
+        });
+        stream::iter(opening).buffered(CONCURRENT_TOPICS).try_collect().await
+    }
+
+    async fn open(&self, site: usize) -> Result<Vec<Opened>, Error> {
+        let is_replicated = self.has_regions();
+        self.for_each_topic(site, async |name, zones| open(name, zones, is_replicated).await).await
+    }
+
+    /// Each producer takes over from the last that had its name, if one did.
+    fn set_going(&mut self, site: usize, opened: Vec<Opened>) {
+        (self.stop, self.leave) = Default::default();
+        let (epoch, per_topic) = (self.epoch, self.shape.producers_per_topic);
+        let (now, spacing) = (epoch.elapsed(), Duration::from_secs(1) / self.shape.rate as u32);
+        let (interval, most) = (spacing * self.shape.producers() as u32, MAX_MESSAGES / self.shape.producers());
+        for (topic, Opened { producers, consumer }) in self.topics.iter().zip(opened) {
+            let mut history = topic.history.lock();
+            if self.has_regions() {
+                let first_delivery = history.deliveries.len();
+                history.stays.push(Stay { region: site, first_delivery });
+                history.copies.resize(self.sites.len(), Vec::new());
+            }
+            for (zone, producer) in producers {
+                let index = history.producers.len();
+                let namesakes = history.producers.iter().skip(index % per_topic).step_by(per_topic);
+                let first_sequence_id: usize = namesakes.map(|earlier| earlier.sent_at.len()).sum();
+                if let Some(last) = index.checked_sub(per_topic) {
+                    history.producers[last].successor = Some(index);
+                }
+                history.producers.push(ProducerHistory { zone, ..Default::default() });
+                let (first, stop) = (now + spacing * self.producers.len() as u32, self.stop.clone());
+                let pace =
+                    Pace { epoch, first, interval, max_messages: most - first_sequence_id, first_sequence_id, stop };
+                self.producers.spawn(topic.clone().produce(index, producer, pace));
+            }
+            self.consumers.spawn(topic.clone().consume(consumer, epoch, self.leave.clone()));
+        }
     }
 
     /// The topics on which a producer outside `cut_zones` has no receipt yet for anything sent after `since`.
     pub fn stalled(&self, since: Duration, cut_zones: &[String]) -> Vec<&TopicName> {
         let is_stalled = |producer: &ProducerHistory| {
             let newest = producer.receipts.len().checked_sub(1).map(|last| producer.sent_at[last]);
-            !cut_zones.contains(&producer.zone) && newest.is_none_or(|sent_at| sent_at < since)
+            producer.successor.is_none()
+                && !cut_zones.contains(&producer.zone)
+                && newest.is_none_or(|sent_at| sent_at < since)
         };
         let stalled = self.topics.iter().filter(|topic| topic.history.lock().producers.iter().any(is_stalled));
         stalled.map(|topic| &topic.name).collect()
@@ -117,10 +194,14 @@ impl Load {
     /// Reads every topic from its start, then waits for the live consumers to get as far.
     pub async fn drain(&self) -> Result<String, Error> {
         let deadline = Instant::now() + SETTLE_TIMEOUT + DRAIN_TIME_PER_MESSAGE * self.acknowledged() as u32;
-        let draining = self.topics.iter().zip(self.clients.iter().cycle()).map(|(topic, (_, client))| async move {
-            let outcome = persevering(deadline, || topic.drain(client)).await;
-            outcome.err().map(|cause| format!("{}: {cause}", topic.name))
-        });
+        if self.has_regions() {
+            return self.drain_regions(deadline).await;
+        }
+        let draining =
+            self.topics.iter().zip(self.sites[0].clients.iter().cycle()).map(|(topic, (_, client))| async move {
+                let outcome = persevering(deadline, || topic.drain(client)).await;
+                outcome.err().map(|cause| format!("{}: {cause}", topic.name))
+            });
         let outcomes: Vec<_> = stream::iter(draining).buffer_unordered(CONCURRENT_TOPICS).collect().await;
         if let unread @ [first, ..] = &outcomes.into_iter().flatten().collect::<Vec<_>>()[..] {
             let count = unread.len();
@@ -156,25 +237,18 @@ impl Load {
 }
 
 /// The last of `zones` consumes, and the others produce.
-async fn open(
-    name: &TopicName,
-    payloads: Payloads,
-    zones: &[&(String, Client)],
-) -> Result<(Topic, Vec<Producer>, Consumer), client::Error> {
+async fn open(name: &TopicName, zones: &[&(String, Client)], is_replicated: bool) -> Result<Opened, client::Error> {
     let (producing, (_, consuming)) = (&zones[..zones.len() - 1], zones[zones.len() - 1]);
-    // This subscription never acknowledges, so it keeps every message for the drain.
-    consuming.consumer(name, from_the_start(Some("drill-hold"))).await?.close().await;
-    let consumer = consuming.consumer(name, from_the_start(Some("drill-live"))).await?;
-    let mut history = TopicHistory { name: name.to_string(), ..Default::default() };
+    let consumer =
+        consuming.consumer(name, ConsumerOptions { is_replicated, ..from_the_start(Some("drill-live")) }).await?;
     let mut producers = Vec::new();
     for (index, (zone, client)) in producing.iter().enumerate() {
         let max_batch_messages = if index % 2 == 1 { MAX_BATCH_MESSAGES } else { 1 };
         let options =
             ProducerOptions { name: Some(format!("drill-{index}")), max_batch_messages, ..Default::default() };
-        producers.push(client.producer(name, options).await?);
-        history.producers.push(ProducerHistory { zone: zone.clone(), ..Default::default() });
+        producers.push((zone.clone(), client.producer(name, options).await?));
     }
-    Ok((Topic { name: name.clone(), payloads, history: Mutex::new(history) }, producers, consumer))
+    Ok(Opened { producers, consumer })
 }
 
 /// Repeats `attempt` while the cluster is unavailable.

@@ -32,6 +32,8 @@ pub(super) struct Pace {
     pub first: Duration,
     pub interval: Duration,
     pub max_messages: usize,
+    /// Of its first message. A name that moves to another region counts on.
+    pub first_sequence_id: usize,
     pub stop: CancellationToken,
 }
 
@@ -57,8 +59,8 @@ impl Topic {
                 }
                 let value = self.payloads.make(Mark { producer: index, sequence });
                 self.history.lock().producers[index].sent_at.push(pace.epoch.elapsed());
-                let receipt =
-                    producer.send(Outgoing { value, sequence_id: Some(sequence as u64), ..Default::default() }).await;
+                let sequence_id = Some((pace.first_sequence_id + sequence) as u64);
+                let receipt = producer.send(Outgoing { value, sequence_id, ..Default::default() }).await;
                 // Recording ends early only with an error, which ends this too.
                 let _ = awaited.send(receipt).await;
             }
@@ -77,10 +79,10 @@ impl Topic {
         }
     }
 
-    /// Receives, and acknowledges with receipts, until it is dropped.
-    pub async fn consume(self: Arc<Self>, mut consumer: Consumer, epoch: Instant) {
+    /// Receives, and acknowledges with receipts, until it is dropped or told to `leave`.
+    pub async fn consume(self: Arc<Self>, mut consumer: Consumer, epoch: Instant, leave: CancellationToken) {
         // Deliveries from this index on have not been acknowledged yet.
-        let mut unacknowledged = 0;
+        let mut unacknowledged = self.history.lock().deliveries.len();
         let mut acknowledging = None;
         loop {
             if acknowledging.is_none() {
@@ -105,6 +107,7 @@ impl Topic {
                 }
             }
             tokio::select! {
+                () = leave.cancelled() => return consumer.close().await,
                 Some(()) = OptionFuture::from(acknowledging.as_mut()) => acknowledging = None,
                 received = consumer.receive() => {
                     let subscribed_at = received.as_ref().map_or(epoch, |message| message.subscribed_at) - epoch;
@@ -135,7 +138,7 @@ impl Topic {
         Ok(())
     }
 
-    fn read(&self, received: Result<Message, client::Error>) -> Result<Read, client::Error> {
+    pub fn read(&self, received: Result<Message, client::Error>) -> Result<Read, client::Error> {
         match received {
             Ok(message) => Ok(Read { id: message.id, mark: self.payloads.read(&message.value) }),
             Err(client::Error::Unreadable { id, .. }) => Ok(Read { id, mark: None }),

@@ -100,7 +100,8 @@ impl Cluster {
         let starting = async {
             self.start(&Selector::All)?;
             self.wait_for(&Selector::All, State::Ready).await?;
-            super::region::register_clusters(&self.layout).await
+            super::region::register_clusters(&self.layout).await?;
+            super::region::introduce_regions(&self.layout).await
         };
         let outcome = starting.await;
         if outcome.is_err()

@@ -49,7 +49,7 @@ pub(super) async fn probe(dialer: &Dialer, node: &Node) -> State {
 
 /// What has to happen before a node can be ready, if anything.
 pub(super) fn lack(of: &Node, states: &[(Node, State)]) -> Option<&'static str> {
-    let fellows = || states.iter().filter(|(node, _)| node.cluster == of.cluster);
+    let fellows = || states.iter().filter(|(node, _)| node.region == of.region && node.cluster == of.cluster);
     let nodes = |role, least| fellows().filter(move |(node, state)| node.role == role && *state >= least);
     let by_rack = states.iter().any(|(node, _)| node.flag("--fault-domain") == Some("rack"));
     let domains = |least| {

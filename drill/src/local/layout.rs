@@ -90,6 +90,9 @@ impl FromStr for Role {
 pub struct Node {
     pub name: String,
     pub role: Role,
+    /// Only where there are several.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub region: Option<String>,
     pub cluster: Option<String>,
     pub zone: String,
     pub rack: String,
@@ -121,7 +124,7 @@ impl Node {
     }
 }
 
-/// Where clients find one cluster.
+/// Where clients find one cluster, or one region.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ClusterUrls {
     pub name: String,
@@ -141,6 +144,9 @@ pub struct Layout {
     /// A superuser's token.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub admin_token_file: Option<PathBuf>,
+    /// Only where there are several. The URLs above are then the first one's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub regions: Vec<ClusterUrls>,
     pub clusters: Vec<ClusterUrls>,
     pub nodes: Vec<Node>,
 }
@@ -153,6 +159,7 @@ pub enum Selector {
     Rack { zone: String, rack: String },
     Role(Role),
     Nodes(Vec<String>),
+    InRegion(String, Box<Selector>),
 }
 
 impl Selector {
@@ -167,6 +174,7 @@ impl Selector {
             Self::Rack { zone, rack } => node.zone == *zone && node.rack == *rack,
             Self::Role(role) => node.role == *role,
             Self::Nodes(names) => names.contains(&node.name),
+            Self::InRegion(region, part) => node.region.as_ref() == Some(region) && part.matches(node),
         }
     }
 }
@@ -175,6 +183,14 @@ impl Layout {
     /// A superuser's.
     pub fn access(&self) -> Access {
         Access { ca_file: self.ca_file.clone(), token_file: self.admin_token_file.clone(), certificate: None }
+    }
+
+    /// The clusters of a region, or with `None`, those of a layout that has no regions.
+    pub fn clusters_of(&self, region: Option<&str>) -> impl Iterator<Item = &ClusterUrls> {
+        self.clusters.iter().filter(move |cluster| {
+            let mut nodes = self.nodes.iter().filter(|node| node.cluster.as_ref() == Some(&cluster.name));
+            nodes.any(|node| node.region.as_deref() == region)
+        })
     }
 
     pub(super) fn dialer(&self) -> Result<Dialer, Error> {
@@ -191,6 +207,13 @@ impl Layout {
             }
             Selector::Nodes(names) => {
                 names.iter().try_for_each(|name| self.require("node", name, |node| node.name.clone()))?;
+            }
+            Selector::InRegion(..) if self.regions.is_empty() => {
+                return Err(Error::Invalid("the cluster has no regions: it was made without --regions".to_owned()));
+            }
+            Selector::InRegion(region, part) => {
+                self.require("region", region, |node| node.region.clone().unwrap_or_default())?;
+                self.select(part)?;
             }
         }
         Ok(self.nodes.iter().filter(|node| selector.matches(node)).collect())

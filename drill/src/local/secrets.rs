@@ -41,7 +41,8 @@ pub(super) fn secure(layout: &mut Layout, dir: &Path) -> Result<(), Error> {
         }
         with_tls(&mut node.http_url);
     }
-    let of_clusters = layout.clusters.iter_mut().flat_map(|it| [&mut it.service_url, &mut it.admin_url]);
+    let of_clusters =
+        layout.clusters.iter_mut().chain(&mut layout.regions).flat_map(|it| [&mut it.service_url, &mut it.admin_url]);
     of_clusters.chain([&mut layout.service_url, &mut layout.admin_url]).for_each(with_tls);
     layout.ca_file = Some(secrets.join("ca.pem"));
     layout.token_secret_key = Some(secrets.join("token.key"));

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::path::Path;
 
-use geminga_model::FaultDomain;
+use geminga_model::{FaultDomain, check_label};
 
 use super::{ClusterUrls, Error, Layout, Node, Role};
 
@@ -14,10 +14,14 @@ const HOST: &str = "127.0.0.1";
 const ZONES: &str = "abcdefghi";
 const MAX_PER_ZONE: usize = 16;
 const MAX_CLUSTERS: usize = 8;
+const MAX_REGIONS: usize = 8;
+const MAX_REGION_NAME_BYTES: usize = 32;
 
 /// How many of everything there is.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Shape {
+    /// None, or two or more, each of which has all that follows. A region's only cluster has the region's name.
+    pub regions: Vec<String>,
     /// Named `c1`, `c2`, ..., behind a lookup service. `None` is `c1` by itself.
     pub clusters: Option<usize>,
     /// Named `a`, `b`, `c`, ...
@@ -30,9 +34,34 @@ pub struct Shape {
     pub metastores: Option<usize>,
 }
 
+/// The nodes that share a metastore: a cluster's, or a lookup service's.
+struct Group {
+    region: Option<String>,
+    /// What its nodes are named after.
+    name: String,
+    is_cluster: bool,
+}
+
+impl Group {
+    fn roles(&self) -> &'static [Role] {
+        match self.is_cluster {
+            true => &[Role::Metastore, Role::Bookie, Role::Broker, Role::Autorecovery],
+            false => &[Role::Metastore, Role::Lookup],
+        }
+    }
+}
+
 impl Default for Shape {
     fn default() -> Self {
-        Self { clusters: None, zones: 3, racks_per_zone: 1, bookies_per_zone: 2, brokers_per_zone: 1, metastores: None }
+        Self {
+            regions: Vec::new(),
+            clusters: None,
+            zones: 3,
+            racks_per_zone: 1,
+            bookies_per_zone: 2,
+            brokers_per_zone: 1,
+            metastores: None,
+        }
     }
 }
 
@@ -44,7 +73,12 @@ impl Shape {
         let in_clusters = |role| layout.nodes.iter().filter(|node| node.role == role && node.cluster.is_some()).count();
         let (count, zones) = (|role| in_clusters(role) / layout.clusters.len().max(1), distinct(|node| &node.zone));
         Self {
-            clusters: layout.nodes.iter().any(|node| node.role == Role::Lookup).then_some(layout.clusters.len()),
+            regions: layout.regions.iter().map(|region| region.name.clone()).collect(),
+            clusters: layout
+                .nodes
+                .iter()
+                .any(|node| node.role == Role::Lookup)
+                .then_some(layout.clusters.len() / layout.regions.len().max(1)),
             zones,
             racks_per_zone: distinct(|node| &node.rack),
             bookies_per_zone: count(Role::Bookie) / zones,
@@ -61,6 +95,10 @@ impl Shape {
             }
         };
         within("clusters", self.clusters.unwrap_or(1), 1..=MAX_CLUSTERS)?;
+        if !self.regions.is_empty() {
+            within("regions", self.regions.len(), 2..=MAX_REGIONS)?;
+            self.check_regions()?;
+        }
         within("zones", self.zones, 1..=ZONES.len())?;
         within("bookies per zone", self.bookies_per_zone, 1..=MAX_PER_ZONE)?;
         within("brokers per zone", self.brokers_per_zone, 1..=MAX_PER_ZONE)?;
@@ -71,40 +109,79 @@ impl Shape {
         }
     }
 
-    /// Each cluster's name with its roles, and last the region's own roles.
-    fn groups(&self) -> Vec<(Option<String>, &'static [Role])> {
-        const OF_CLUSTER: &[Role] = &[Role::Metastore, Role::Bookie, Role::Broker, Role::Autorecovery];
-        const OF_REGION: &[Role] = &[Role::Metastore, Role::Lookup];
-        let clusters = (1..=self.clusters.unwrap_or(1)).map(|number| (Some(format!("c{number}")), OF_CLUSTER));
-        clusters.chain(self.clusters.map(|_| (None, OF_REGION))).collect()
+    fn check_regions(&self) -> Result<(), Error> {
+        for name in &self.regions {
+            check_label("region", name).map_err(|cause| Error::Invalid(cause.0))?;
+            // It becomes part of file names, and a flag's value.
+            if name.len() > MAX_REGION_NAME_BYTES || !name.starts_with(char::is_alphanumeric) {
+                return Err(Error::Invalid(format!(
+                    "cannot have the region {name:?}: start with a letter or digit, and use up to {MAX_REGION_NAME_BYTES}"
+                )));
+            }
+        }
+        let mut names = BTreeSet::new();
+        match self.groups().into_iter().find(|group| !names.insert(group.name.clone())) {
+            Some(Group { name, .. }) => Err(Error::Invalid(format!(
+                "two regions would have nodes named after {name:?}: give each a name of its own"
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    /// For each region, its clusters and then its lookup service.
+    fn groups(&self) -> Vec<Group> {
+        let regions = self.regions.iter().cloned().map(Some).chain(self.regions.is_empty().then_some(None));
+        let (count, mut groups) = (self.clusters.unwrap_or(1), Vec::new());
+        for region in regions {
+            let prefix = region.as_ref().map(|region| format!("{region}-")).unwrap_or_default();
+            for number in 1..=count {
+                let name = region.clone().filter(|_| count == 1).unwrap_or_else(|| format!("{prefix}c{number}"));
+                groups.push(Group { region: region.clone(), name, is_cluster: true });
+            }
+            groups.extend(self.clusters.map(|_| Group {
+                region,
+                name: format!("{prefix}{REGION}"),
+                is_cluster: false,
+            }));
+        }
+        groups
     }
 
     pub(super) fn ports_needed(&self) -> usize {
-        self.groups()
-            .into_iter()
-            .flat_map(|(_, roles)| roles)
-            .map(|&role| self.count(role) * role.port_flags().len())
-            .sum()
+        self.groups().iter().flat_map(Group::roles).map(|&role| self.count(role) * role.port_flags().len()).sum()
     }
 
     /// `ports` has at least [`Self::ports_needed`] of them.
     pub(super) fn lay_out(&self, binary: &str, dir: &Path, ports: &[u16]) -> Layout {
         let (mut ports, mut layout) = (ports.iter(), Layout::default());
-        for (cluster, roles) in self.groups() {
-            let mut nodes = Vec::new();
-            for (role, index) in roles.iter().flat_map(|&role| (0..self.count(role)).map(move |index| (role, index))) {
-                let mut node = self.node(cluster.as_deref(), role, index, binary, dir);
+        for (group, number) in self.groups().into_iter().zip(1..) {
+            let (mut nodes, roles) = (Vec::new(), group.roles().iter());
+            for (role, index) in roles.flat_map(|&role| (0..self.count(role)).map(move |index| (role, index))) {
+                let mut node = self.node(&group, role, index, binary, dir);
                 role.port_flags().iter().zip(&mut ports).for_each(|(flag, port)| node.set_flag(flag, port));
                 node.http_url = format!("http://{}", address(&node, "--http-port"));
+                match (&group.region, role) {
+                    (Some(region), Role::Broker) => node.set_flag("--region", region),
+                    // Numbers that come from names can clash, and linked clusters' must not.
+                    (Some(_), Role::Metastore) => node.set_flag("--cluster-number", number),
+                    _ => {}
+                }
                 nodes.push(node);
             }
-            self.introduce(cluster.as_deref().unwrap_or(REGION), &mut nodes);
-            let front = if cluster.is_some() { Role::Broker } else { Role::Lookup };
-            layout.service_url = format!("pulsar://{}", addresses(&nodes, front).join(","));
-            layout.admin_url =
-                nodes.iter().find(|node| node.role == front).map(|node| node.http_url.clone()).unwrap_or_default();
-            let (service_url, admin_url) = (layout.service_url.clone(), layout.admin_url.clone());
-            layout.clusters.extend(cluster.map(|name| ClusterUrls { name, service_url, admin_url }));
+            self.introduce(&group.name, &mut nodes);
+            let front = if group.is_cluster { Role::Broker } else { Role::Lookup };
+            let urls = ClusterUrls {
+                name: group.name,
+                service_url: format!("pulsar://{}", addresses(&nodes, front).join(",")),
+                admin_url: nodes.iter().find(|it| it.role == front).map(|it| it.http_url.clone()).unwrap_or_default(),
+            };
+            let is_front_of_region = !group.is_cluster || self.clusters.is_none();
+            if is_front_of_region && layout.regions.is_empty() {
+                (layout.service_url, layout.admin_url) = (urls.service_url.clone(), urls.admin_url.clone());
+            }
+            let region = group.region.filter(|_| is_front_of_region);
+            layout.regions.extend(region.map(|name| ClusterUrls { name, ..urls.clone() }));
+            layout.clusters.extend(group.is_cluster.then_some(urls));
             nodes.sort_by(|a, b| (a.role, &a.zone).cmp(&(b.role, &b.zone)));
             layout.nodes.extend(nodes);
         }
@@ -132,11 +209,11 @@ impl Shape {
         }
     }
 
-    fn node(&self, cluster: Option<&str>, role: Role, index: usize, binary: &str, dir: &Path) -> Node {
+    fn node(&self, group: &Group, role: Role, index: usize, binary: &str, dir: &Path) -> Node {
         let zone: String = ZONES.chars().skip(index % self.zones).take(1).collect();
         let in_zone = index / self.zones;
         let rack = format!("r{}", in_zone % self.racks_per_zone + 1);
-        let name = format!("{}-{role}-{zone}{}", cluster.unwrap_or(REGION), in_zone + 1);
+        let name = format!("{}-{role}-{zone}{}", group.name, in_zone + 1);
         let data_dir = role.has_data().then(|| dir.join("data").join(&name));
         let mut argv =
             [binary, role.name(), "--name", &name, "--zone", &zone, "--rack", &rack].map(String::from).to_vec();
@@ -144,7 +221,8 @@ impl Shape {
         Node {
             name,
             role,
-            cluster: cluster.map(Into::into),
+            region: group.region.clone(),
+            cluster: group.is_cluster.then(|| group.name.clone()),
             zone,
             rack,
             pid: None,

@@ -60,6 +60,37 @@ fn a_small_cluster_gets_a_quorum_that_it_can_meet() {
 }
 
 #[test]
+fn each_region_has_the_whole_shape_and_urls_of_its_own() {
+    let regions = vec!["east".to_owned(), "west".to_owned()];
+    for (clusters, of_west) in [(None, "west"), (Some(1), "west"), (Some(2), "west-c1 west-c2")] {
+        let dir = tempfile::tempdir().unwrap();
+        let shape = Shape { regions: regions.clone(), clusters, metastores: Some(3), ..Shape::default() };
+        let layout = &plan(dir.path(), &shape).layout;
+        assert_eq!(Shape::of(layout), shape);
+        assert_eq!(Vec::from_iter(layout.clusters_of(Some("west")).map(|it| &*it.name)).join(" "), of_west);
+        let west = layout.select(&Selector::InRegion("west".into(), Selector::All.into())).unwrap();
+        assert_eq!(2 * west.len(), layout.nodes.len());
+        assert!(west.iter().any(|node| node.http_url == layout.regions[1].admin_url));
+        assert_eq!(layout.admin_url, layout.regions[0].admin_url);
+    }
+}
+
+#[test]
+fn regions_whose_nodes_could_not_be_told_apart_are_refused() {
+    for (names, cause) in [
+        ("east", "cannot have 1 regions"),
+        ("east,east", "a name of its own"),
+        ("east,east-region", "a name of its own"),
+        ("east,../west", "is not valid"),
+        ("east,-west", "start with a letter"),
+    ] {
+        let shape =
+            Shape { regions: names.split(',').map(Into::into).collect(), clusters: Some(1), ..Shape::default() };
+        assert!(shape.check().unwrap_err().to_string().contains(cause), "{names}");
+    }
+}
+
+#[test]
 fn five_metastore_nodes_stand_two_two_one() {
     let dir = tempfile::tempdir().unwrap();
     let cluster = plan(dir.path(), &Shape { metastores: Some(5), ..Shape::default() });

@@ -88,7 +88,12 @@ impl Page<'_> {
             ("Acknowledged", Count(totals.acknowledged).to_string(), format!("of {} sent", Count(totals.sent)), false),
             ("Lost", Count(lost).to_string(), format!("{} other anomalies", Count(others)), lost + others > 0),
             ("Longest pause", Span(totals.longest_pause_ms).to_string(), limit, too_long),
-            ("Full redundancy", redundancy, redundancy_note.to_owned(), false),
+            match totals.replayed.zip(totals.stranded) {
+                Some((replayed, stranded)) => {
+                    ("Replayed", Count(replayed).to_string(), format!("{} stranded for a time", Count(stranded)), false)
+                }
+                None => ("Full redundancy", redundancy, redundancy_note.to_owned(), false),
+            },
         ];
         f.write_str(r#"<div class="cards">"#)?;
         for (name, value, note, is_bad) in cards {
@@ -186,7 +191,15 @@ impl Page<'_> {
                 Count(count)
             )?;
         }
-        writeln!(f, "</table>")
+        writeln!(f, "</table>")?;
+        if self.0.totals.replayed.is_some() {
+            f.write_str(
+                "<p>Each topic was read back in every region, and a message that any of them lacks is lost. A replayed \
+                 message was delivered in one region and again in another. A stranded one reached a region only after the \
+                 clients had moved there. Replication is asynchronous, so neither is an anomaly.</p>",
+            )?;
+        }
+        Ok(())
     }
 
     fn setting(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -217,6 +230,9 @@ impl Page<'_> {
         let facts = [("Cluster", &*cluster), ("Server version", version), ("Quorum", quorum), ("Load", &load)];
         for (name, value) in facts.into_iter().chain([("Binary", &*binary), ("Machine", &build.machine)]) {
             writeln!(f, "<tr><th>{name}<td>{}", Text(value))?;
+        }
+        if let Some(ms) = self.0.round_trip_ms {
+            writeln!(f, "<tr><th>Between regions<td>A round trip of {}", Span(ms))?;
         }
         let mut racks = BTreeMap::<_, Vec<_>>::new();
         for node in runs.iter().take(1).flat_map(|run| &run.nodes) {

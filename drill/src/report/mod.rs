@@ -68,6 +68,11 @@ struct Totals {
     /// Of clients that were cut off with their zone.
     longest_cut_off_pause_ms: u64,
     full_redundancy_ms: Option<u64>,
+    /// This and the next only with regions.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stranded: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    replayed: Option<u64>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -107,6 +112,9 @@ pub struct Report {
     #[serde(flatten)]
     totals: Totals,
     max_pause_ms: Option<u64>,
+    /// Between regions.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    round_trip_ms: Option<u64>,
     /// Of an existing cluster.
     service_url: Option<String>,
     load: LoadFacts,
@@ -167,6 +175,7 @@ impl Report {
             scenario: scenario.name.clone(),
             description: scenario.description.clone(),
             max_pause_ms: scenario.max_pause.map(millis),
+            round_trip_ms: scenario.cluster.round_trip.map(millis),
             service_url: match &drill.venue {
                 Venue::Existing { service_url, .. } => Some(service_url.clone()),
                 Venue::Local { .. } => None,
@@ -194,6 +203,8 @@ impl Report {
         all.longest_pause_ms = all.longest_pause_ms.max(one.longest_pause_ms);
         all.longest_cut_off_pause_ms = all.longest_cut_off_pause_ms.max(one.longest_cut_off_pause_ms);
         all.full_redundancy_ms = all.full_redundancy_ms.max(one.full_redundancy_ms);
+        all.stranded = all.stranded.into_iter().chain(one.stranded).reduce(u64::saturating_add);
+        all.replayed = all.replayed.into_iter().chain(one.replayed).reduce(u64::saturating_add);
         self.runs.push(run);
     }
 
@@ -224,7 +235,8 @@ impl RunReport {
     }
 
     pub(crate) fn judge(&mut self, topics: &[TopicHistory], record: Record, load_ended: Duration) {
-        let findings = check(topics);
+        let findings = check(topics, record.max_replay);
+        let has_regions = topics.iter().any(|topic| !topic.stays.is_empty());
         let gave_up =
             record.events.iter().find(|event| event.kind == EventKind::Check).map(|stop| stop.at_ms + stop.took_ms);
         let end = gave_up.map_or(load_ended, Duration::from_millis);
@@ -240,6 +252,8 @@ impl RunReport {
             longest_pause_ms: pause.length_ms,
             longest_cut_off_pause_ms: cut_off_pause.length_ms,
             full_redundancy_ms: record.full_redundancy_ms,
+            stranded: has_regions.then_some(findings.stranded),
+            replayed: has_regions.then_some(findings.replayed),
         };
         self.problems.extend(topics.iter().find_map(|topic| topic.failure.clone()));
         self.problems.extend(findings.examples);

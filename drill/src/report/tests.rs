@@ -9,14 +9,18 @@ const HOSTILE: &str = r#""><script>alert(1)</script>"#;
 fn run(is_stored: bool, max_pause: Option<Duration>) -> RunReport {
     let (read, at) =
         (Read { id: Default::default(), mark: Some(Mark { producer: 0, sequence: 0 }) }, Duration::from_secs(3));
-    let producer =
-        ProducerHistory { zone: "a".into(), sent_at: vec![Duration::ZERO], receipts: vec![Receipt { at, id: None }] };
+    let producer = ProducerHistory {
+        zone: "a".into(),
+        sent_at: vec![Duration::ZERO],
+        receipts: vec![Receipt { at, id: None }],
+        successor: None,
+    };
     let topic = TopicHistory {
         name: HOSTILE.into(),
         producers: vec![producer],
         deliveries: vec![Delivery { read, at, subscribed_at: Duration::ZERO, ack_receipt_at: Some(at) }],
         stored: is_stored.then_some(read).into_iter().collect(),
-        failure: None,
+        ..Default::default()
     };
     let fault = Event {
         at_ms: 0,

@@ -33,6 +33,9 @@ impl fmt::Display for Totals {
                 count => write!(f, ", {count} {}", anomaly.words().1.to_lowercase())?,
             }
         }
+        if let Some((stranded, replayed)) = self.stranded.zip(self.replayed) {
+            write!(f, "; {stranded} stranded for a time, {replayed} replayed")?;
+        }
         write!(f, "; longest pause {}", Span(self.longest_pause_ms))?;
         self.full_redundancy_ms.map_or(Ok(()), |ms| write!(f, "; full redundancy in {}", Span(ms)))
     }

@@ -2,6 +2,7 @@
 
 mod disk;
 mod network;
+mod regions;
 #[cfg(test)]
 mod tests;
 
@@ -59,8 +60,13 @@ fn selecting(nodes: &[Node]) -> Selector {
     Selector::Nodes(nodes.iter().map(|node| node.name.clone()).collect())
 }
 
-fn clients_of(zone: &str) -> String {
-    format!("clients in {zone}")
+fn clients_of(region: Option<&str>, zone: &str) -> String {
+    format!("clients in {}/{zone}", region.unwrap_or_default())
+}
+
+/// The endpoints of the clients that are beside these nodes: in the same zone of the same region.
+fn clients_beside<'a>(nodes: impl IntoIterator<Item = &'a Node>) -> BTreeSet<String> {
+    nodes.into_iter().map(|node| clients_of(node.region.as_deref(), &node.zone)).collect()
 }
 
 fn zones_of(layout: &Layout) -> Vec<String> {
@@ -93,10 +99,12 @@ impl Rig {
             }
         }
         let nodes = cluster.layout.nodes.iter().map(|node| Endpoint { name: node.name.clone(), ports: node.ports() });
-        let clients = zones.iter().map(|zone| Endpoint { name: clients_of(zone), ports: Vec::new() });
+        let clients =
+            clients_beside(&cluster.layout.nodes).into_iter().map(|name| Endpoint { name, ports: Vec::new() });
         let network = Network::start(nodes.chain(clients).collect()).await?;
         let mut rig = Self { planned: Layout::default(), cluster, network, _scratch: scratch };
         rig.add_proxies();
+        scenario.cluster.round_trip.into_iter().for_each(|round_trip| rig.separate_regions(round_trip));
         Ok(rig)
     }
 
@@ -119,9 +127,10 @@ impl Rig {
         zones_of(&self.planned)
     }
 
-    pub fn clients(&self, url: &ServiceUrl, dialer: &Dialer) -> Vec<(String, Client)> {
-        let client =
-            |zone: &str| load::client(url.clone(), dialer.clone().by_way_of(&self.network.proxies[&clients_of(zone)]));
+    pub fn clients(&self, region: Option<&str>, url: &ServiceUrl, dialer: &Dialer) -> Vec<(String, Client)> {
+        let client = |zone: &str| {
+            load::client(url.clone(), dialer.clone().by_way_of(&self.network.proxies[&clients_of(region, zone)]))
+        };
         self.zones().into_iter().map(|zone| (zone.clone(), client(&zone))).collect()
     }
 
@@ -161,6 +170,9 @@ impl Rig {
             true => self.cluster.terminate(&selecting(nodes)).await?,
             false => self.cluster.kill(&selecting(nodes)).await?,
         };
+        if !gently {
+            self.network.sever(self.whole_regions(nodes));
+        }
         Ok(format!("{pids} ended on {}", if gently { "SIGTERM" } else { "SIGKILL" }))
     }
 
@@ -199,7 +211,7 @@ impl Rig {
         Ok(format!("{} resumed", self.cluster.signal(&selecting(nodes), Signal::CONT)?.join(", ")))
     }
 
-    /// Stalls, or delays, what crosses the border of `nodes` and of the clients in `zone`.
+    /// Stalls, or delays, what crosses the border of `nodes`, with the clients in `zone` or in a whole region.
     pub fn obstruct(
         &self,
         nodes: &[Node],
@@ -207,7 +219,9 @@ impl Rig {
         direction: Direction,
         delay: Option<Duration>,
     ) -> Obstacle {
-        let inside = nodes.iter().map(|node| node.name.clone()).chain(zone.map(clients_of)).collect();
+        let mut inside = self.whole_regions(nodes);
+        inside.extend(nodes.iter().map(|node| node.name.clone()));
+        inside.extend(clients_beside(nodes.iter().filter(|node| Some(&*node.zone) == zone)));
         let rule = Arc::new(Rule { inside, direction, delay, affected_bytes: AtomicU64::new(0) });
         self.network.impose(rule.clone());
         Obstacle(rule)

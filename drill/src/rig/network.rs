@@ -55,6 +55,8 @@ impl Rule {
 struct Shared {
     owners: BTreeMap<u16, String>,
     rules: watch::Sender<Vec<Arc<Rule>>>,
+    /// The endpoints whose connections were last severed.
+    severed: watch::Sender<BTreeSet<String>>,
     received_bytes: BTreeMap<String, AtomicU64>,
 }
 
@@ -62,6 +64,8 @@ struct Shared {
 pub(super) struct Network {
     /// By endpoint, the address to dial through.
     pub proxies: BTreeMap<String, String>,
+    /// The distances between regions: rules that are never lifted.
+    pub distances: Vec<Arc<Rule>>,
     shared: Arc<Shared>,
     /// Threads of its own, so that the nodes' heartbeats never queue behind thousands of the load's tasks.
     runtime: Option<Runtime>,
@@ -78,11 +82,13 @@ impl Network {
         let shared = Arc::new(Shared {
             owners: endpoints.iter().flat_map(|end| end.ports.iter().map(|&port| (port, end.name.clone()))).collect(),
             rules: watch::Sender::default(),
+            severed: watch::Sender::default(),
             received_bytes: endpoints.iter().map(|end| (end.name.clone(), AtomicU64::new(0))).collect(),
         });
         let runtime = Runtime::new().map_err(Error::cannot("start the proxies"))?;
         let tasks = runtime.handle().clone();
-        let mut network = Self { proxies: BTreeMap::new(), shared: shared.clone(), runtime: Some(runtime) };
+        let mut network =
+            Self { proxies: BTreeMap::new(), distances: Vec::new(), shared: shared.clone(), runtime: Some(runtime) };
         for Endpoint { name, .. } in endpoints {
             let bound = tasks.spawn(Listener::loopback()).await.map_err(Error::cannot("start a proxy"))?;
             let listener = bound.map_err(Error::cannot("start a proxy"))?;
@@ -105,7 +111,12 @@ impl Network {
 
     /// What was held is delivered, late.
     pub fn lift_all(&self) {
-        self.shared.rules.send_modify(Vec::clear);
+        self.shared.rules.send_replace(self.distances.clone());
+    }
+
+    /// Closes these endpoints' connections. What was on its way, or held, is never delivered.
+    pub fn sever(&self, endpoints: BTreeSet<String>) {
+        self.shared.severed.send_replace(endpoints);
     }
 
     /// What has reached an endpoint since the counts were last reset.
@@ -143,11 +154,22 @@ impl Shared {
         };
         if near_writer.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await.is_ok() {
             let (far_reader, far_writer) = far.split();
-            tokio::join!(
+            let carrying = futures::future::join(
                 self.carry(&from, to, near_reader, far_writer),
-                self.carry(to, &from, far_reader, near_writer)
+                self.carry(to, &from, far_reader, near_writer),
             );
+            tokio::select! {
+                biased;
+                () = self.severance([&from, to]) => {}
+                _ = carrying => {}
+            }
         }
+    }
+
+    /// Resolves when either end is next severed.
+    async fn severance(&self, ends: [&str; 2]) {
+        let mut severed = self.severed.subscribe();
+        while severed.changed().await.is_ok() && !ends.iter().any(|end| severed.borrow().contains(*end)) {}
     }
 
     /// One direction of a connection. Its end, too, crosses only when the way is clear.

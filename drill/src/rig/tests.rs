@@ -54,6 +54,23 @@ async fn a_one_way_cut_holds_bytes_and_even_the_close_until_it_is_lifted() {
 }
 
 #[tokio::test]
+async fn what_a_severed_connection_held_never_arrives_and_a_new_one_works() {
+    let (network, dialer, listener) = two_ends().await;
+    let (mut near, mut far) = connected(&dialer, &listener).await;
+    near.write_u8(1).await.unwrap();
+    assert_eq!(far.read_u8().await.unwrap(), 1);
+    let obstacle = impose(&network, Direction::In, None);
+    near.write_u8(2).await.unwrap();
+    obstacle.evidence().await.unwrap();
+    network.sever(["near".to_owned()].into());
+    network.lift_all();
+    assert!(far.read_u8().await.is_err());
+    let (mut near, mut far) = connected(&dialer, &listener).await;
+    near.write_u8(3).await.unwrap();
+    assert_eq!(far.read_u8().await.unwrap(), 3);
+}
+
+#[tokio::test]
 async fn a_dead_node_refuses_connections_unless_a_cut_hides_that() {
     let (network, dialer, listener) = two_ends().await;
     let address = listener.advertised().to_owned();

@@ -24,8 +24,9 @@ const MAX_TOPICS: usize = 10_000;
 const MAX_PRODUCERS_PER_TOPIC: usize = 8;
 const MAX_MESSAGES_PER_SECOND: usize = 200_000;
 const MAX_PAYLOAD_BYTES: usize = 1 << 20;
+const MAX_ROUND_TRIP: Duration = Duration::from_secs(2);
 /// Besides those that the layout sets, the flags on which the drill's hold over the cluster depends.
-const RESERVED_FLAGS: &[&str] = &["metastore", "dial-through", "config"];
+const RESERVED_FLAGS: &[&str] = &["metastore", "dial-through", "config", "region"];
 
 macro_rules! built_in {
     ($($name:literal),* $(,)?) => { &[$(($name, include_str!(concat!("../../scenarios/", $name, ".toml")))),*] };
@@ -45,6 +46,7 @@ const BUILT_IN: &[(&str, &str)] = built_in![
     "metastore-outage",
     "rolling-restart",
     "migration",
+    "region-loss",
     "random",
     "steady",
 ];
@@ -61,6 +63,9 @@ pub struct Scenario {
     /// A longer pause fails the drill.
     #[serde(default, deserialize_with = "some_duration")]
     pub max_pause: Option<Duration>,
+    /// An acknowledgement that was older when the clients left its region must not be replayed in another.
+    #[serde(default, deserialize_with = "some_duration")]
+    pub max_replay: Option<Duration>,
     #[serde(default)]
     pub load: LoadShape,
     #[serde(default)]
@@ -93,6 +98,12 @@ impl Default for LoadShape {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct ClusterShape {
+    /// Each has all that follows, and the drill's namespace is linked among them. The clients start in the first.
+    #[serde(default)]
+    pub regions: Vec<String>,
+    /// Between any two regions.
+    #[serde(default, deserialize_with = "some_duration")]
+    pub round_trip: Option<Duration>,
     /// Behind a lookup service. Without this there is one cluster, and no such service.
     clusters: Option<usize>,
     zones: Option<usize>,
@@ -109,6 +120,7 @@ impl ClusterShape {
     pub fn shape(&self) -> Shape {
         let usual = Shape::default();
         Shape {
+            regions: self.regions.clone(),
             clusters: self.clusters,
             zones: self.zones.unwrap_or(usual.zones),
             racks_per_zone: self.racks_per_zone.unwrap_or(usual.racks_per_zone),
@@ -148,6 +160,7 @@ impl Scenario {
         if parsed.cluster.clusters < Some(2) && parsed.possible_steps().any(Step::is_about_migration) {
             return Err(invalid("a migration needs `clusters = 2` under [cluster]".to_owned()));
         }
+        parsed.check_regions().map_err(invalid)?;
         let mut flags = parsed.cluster.flags.values().flat_map(BTreeMap::keys);
         let reserved = [LAID_OUT_FLAGS, RESERVED_FLAGS].concat();
         let is_name = |flag: &str| flag.chars().all(|c| c.is_ascii_lowercase() || c == '-') && !flag.starts_with('-');
@@ -158,6 +171,28 @@ impl Scenario {
             )));
         }
         Ok(Self { name: name.to_owned(), source: source.to_owned(), ..parsed })
+    }
+
+    fn check_regions(&self) -> Result<(), String> {
+        let ClusterShape { regions, round_trip, clusters, .. } = &self.cluster;
+        let unknown = self.possible_steps().find_map(|step| match step {
+            Step::MoveClients { to } if !regions.contains(to) => Some(to),
+            _ => None,
+        });
+        let needs_regions = round_trip.is_some()
+            || self.max_replay.is_some()
+            || self.possible_steps().any(|step| matches!(step, Step::WaitForReplication { .. }));
+        if let Some(region) = unknown {
+            Err(format!("clients cannot move to {region:?}, which is not among the `regions` under [cluster]"))
+        } else if regions.is_empty() && needs_regions {
+            Err("`round_trip`, `max_replay` and `wait-for-replication` need `regions` under [cluster]".to_owned())
+        } else if !regions.is_empty() && *clusters > Some(1) {
+            Err("each of a drill's `regions` has one cluster; leave `clusters` out, or make it 1".to_owned())
+        } else if round_trip.is_some_and(|time| time > MAX_ROUND_TRIP) {
+            Err(format!("`round_trip` can be up to {MAX_ROUND_TRIP:?}"))
+        } else {
+            Ok(())
+        }
     }
 
     /// Every step that a run could take.

@@ -131,6 +131,15 @@ pub(crate) enum Step {
         #[serde(default = "Span::patience")]
         timeout: Span,
     },
+    /// Ends every producer and consumer, and opens them again, under the same names, in this region.
+    MoveClients {
+        to: String,
+    },
+    /// Until every region has every message that had a receipt when this began.
+    WaitForReplication {
+        #[serde(default = "Span::patience")]
+        timeout: Span,
+    },
     /// With `undo` it is a fault, which `heal` or the drill's end undoes.
     Run {
         command: String,
@@ -209,6 +218,7 @@ impl Step {
                 | WaitForRedundancy { .. }
                 | WaitForMetric { .. }
                 | WaitForMigration { .. }
+                | WaitForReplication { .. }
         )
     }
 
@@ -235,6 +245,8 @@ impl Step {
             Self::WaitForMigration { stage: Stage::Copying, .. } => "Wait until messages are being copied".to_owned(),
             Self::WaitForMigration { stage: Stage::Switching, .. } => "Wait until topics are moving".to_owned(),
             Self::WaitForMigration { stage: Stage::Ended, .. } => "Wait until the migration has ended".to_owned(),
+            Self::MoveClients { to } => format!("Move the clients to {to}"),
+            Self::WaitForReplication { .. } => "Wait until every region has caught up".to_owned(),
             Self::Run { command, .. } => format!("Run {command}"),
             Self::Wait { .. } => "Keep the load running".to_owned(),
             Self::WaitForFlow { .. } => "Wait until writes flow".to_owned(),

@@ -22,6 +22,7 @@ pub(crate) enum Pick {
 #[serde(try_from = "String")]
 pub(crate) struct Target {
     text: String,
+    region: Option<String>,
     /// `source` and `target` are those of the last migration.
     pub cluster: Option<String>,
     zone: Option<String>,
@@ -37,14 +38,15 @@ impl TryFrom<String> for Target {
     fn try_from(text: String) -> Result<Self, String> {
         let invalid = || {
             format!(
-                "{text:?} does not name nodes: write `all`, or any of cluster=C zone=Z rack=R role=ROLE name=NAME \
-                 pick=random|busiest|coordinator, each once"
+                "{text:?} does not name nodes: write `all`, or any of region=R cluster=C zone=Z rack=R role=ROLE \
+                 name=NAME pick=random|busiest|coordinator, each once"
             )
         };
         let mut target = Self { text: text.clone(), ..Self::default() };
         for term in text.split_whitespace() {
             let is_new = match term.split_once('=') {
                 None => text == "all",
+                Some(("region", region)) => target.region.replace(region.to_owned()).is_none(),
                 Some(("cluster", cluster)) => target.cluster.replace(cluster.to_owned()).is_none(),
                 Some(("zone", zone)) => target.zone.replace(zone.to_owned()).is_none(),
                 Some(("rack", rack)) => target.rack.replace(rack.to_owned()).is_none(),
@@ -74,7 +76,8 @@ impl Target {
 
     /// The zone, if all of one is meant. Its clients then share its fate on the network.
     pub fn whole_zone(&self, shuffled_zones: &[String]) -> Option<String> {
-        let is_narrowed = self.cluster.is_some()
+        let is_narrowed = self.region.is_some()
+            || self.cluster.is_some()
             || self.rack.is_some()
             || self.role.is_some()
             || self.name.is_some()
@@ -90,6 +93,7 @@ impl Target {
                     .cluster
                     .as_deref()
                     .is_none_or(|it| ["source", "target"].contains(&it) || node.cluster.as_deref() == Some(it))
+                && (self.region.is_none() || self.region == node.region)
                 && self.rack.as_ref().is_none_or(|rack| *rack == node.rack)
                 && self.role.is_none_or(|role| role == node.role)
                 && self.name.as_ref().is_none_or(|name| *name == node.name)
@@ -114,7 +118,8 @@ impl Target {
             (None, rack) => rack.as_ref().map(|rack| format!("rack {rack} of each zone")),
         };
         let cluster = self.cluster.as_ref().map(|cluster| format!("cluster {cluster}"));
-        let place = [place, cluster].into_iter().flatten().reduce(|place, cluster| format!("{place} of {cluster}"));
+        let region = self.region.as_ref().map(|region| format!("region {region}"));
+        let place = [place, cluster, region].into_iter().flatten().reduce(|part, whole| format!("{part} of {whole}"));
         match (self.role, place) {
             (Some(role), Some(place)) => format!("every {role} in {place}"),
             (Some(role), None) => format!("every {role} node"),

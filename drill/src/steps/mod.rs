@@ -49,6 +49,8 @@ pub(crate) struct Record {
     pub isolations: Vec<Isolation>,
     /// The longest time from a change to the clean audit that followed it.
     pub full_redundancy_ms: Option<u64>,
+    /// The scenario's, for the checker.
+    pub max_replay: Option<Duration>,
 }
 
 impl Player<'_> {
@@ -122,6 +124,7 @@ impl Player<'_> {
         let kind = match step {
             Step::Start { .. } | Step::Resume { .. } | Step::Heal {} | Step::Repair { .. } => EventKind::Action,
             Step::Run { undo: None, .. } | Step::Migrate { .. } | Step::AbortMigration {} => EventKind::Action,
+            Step::MoveClients { .. } => EventKind::Action,
             step if step.is_wait() => EventKind::Wait,
             _ => EventKind::Fault,
         };
@@ -199,6 +202,11 @@ impl Player<'_> {
             Step::Migrate { rate, topics_at_once } => self.migrate(*rate, *topics_at_once).await,
             Step::AbortMigration {} => self.abort_migration().await,
             Step::WaitForMigration { stage, timeout } => self.wait_for_migration(*stage, timeout.0).await,
+            Step::MoveClients { to } => self.load.move_to(to).await,
+            Step::WaitForReplication { timeout } => {
+                let (evidence, bytes) = self.load.wait_for_replication(timeout.0).await?;
+                self.rig()?.require_crossings(bytes).map(|()| evidence)
+            }
             Step::Run { command, undo, timeout } => {
                 // Noted first: a command that fails may have done half its work.
                 undo.iter().for_each(|undo| self.note_fault(&[], Undo::Run(undo.clone(), timeout.0)));

@@ -25,10 +25,12 @@ pub struct Args {
 #[derive(Debug, clap::Subcommand)]
 enum Action {
     Up(up::Args),
-    /// Kill a zone, a rack or a node with SIGKILL
-    #[command(after_help = "Example:\n  geminga local kill --dir /tmp/cluster --zone a")]
+    /// Kill a region, a zone, a rack or a node with SIGKILL
+    #[command(
+        after_help = "Examples:\n  geminga local kill --dir /tmp/cluster --zone a\n  geminga local kill --dir /tmp/world --region east"
+    )]
     Kill(Part),
-    /// Start a zone, a rack or a node again, as it was
+    /// Start a region, a zone, a rack or a node again, as it was
     #[command(after_help = "Example:\n  geminga local start --dir /tmp/cluster --node c1-bookie-a1")]
     Start(Part),
     /// Stop every node in good order, and keep the data
@@ -64,10 +66,13 @@ impl Common {
 }
 
 #[derive(Debug, clap::Args)]
-#[command(group = clap::ArgGroup::new("part").args(["zone", "rack", "node"]).required(true).multiple(true))]
+#[command(group = clap::ArgGroup::new("part").args(["region", "zone", "rack", "node"]).required(true).multiple(true))]
 struct Part {
     #[command(flatten)]
     common: Common,
+    /// Every node of this region, or with --zone or --rack, of that part of it
+    #[arg(long)]
+    region: Option<String>,
     /// Every node of this zone
     #[arg(long)]
     zone: Option<String>,
@@ -75,14 +80,15 @@ struct Part {
     #[arg(long)]
     rack: Option<String>,
     /// The nodes with these names
-    #[arg(long, value_name = "NAME,...", value_delimiter = ',', conflicts_with_all = ["zone", "rack"])]
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',', conflicts_with_all = ["region", "zone", "rack"])]
     node: Vec<String>,
 }
 
 impl Part {
     fn selector(&self) -> anyhow::Result<Selector> {
         let rack = |zone: &str, rack: &str| Selector::Rack { zone: zone.into(), rack: rack.into() };
-        Ok(match (self.zone.as_deref(), self.rack.as_deref()) {
+        let part = match (self.zone.as_deref(), self.rack.as_deref()) {
+            (None, None) if self.region.is_some() => Selector::All,
             (None, None) => Selector::Nodes(self.node.clone()),
             (Some(zone), None) => Selector::Zone(zone.into()),
             (given, Some(name)) => match (given, name.split_once('/')) {
@@ -90,6 +96,10 @@ impl Part {
                 (given, Some((zone, name))) if given.is_none_or(|given| given == zone) => rack(zone, name),
                 _ => bail!("--rack {name} needs exactly one zone: write --rack a/r1, or --zone a --rack r1"),
             },
+        };
+        Ok(match &self.region {
+            Some(region) => Selector::InRegion(region.clone(), part.into()),
+            None => part,
         })
     }
 }

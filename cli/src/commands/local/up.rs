@@ -19,10 +19,14 @@ use crate::server::StopSignals;
 #[command(after_help = "Examples:
   geminga local up --dir /tmp/cluster
   geminga local up --dir /tmp/region --clusters 2 --bookies-per-zone 1
+  geminga local up --dir /tmp/world --regions east,west --zones 1 --bookies-per-zone 1
   geminga local up --dir /tmp/cluster --racks-per-zone 2 --metastores 5 --set bookie.max-disk-size=1GiB")]
 pub struct Args {
     #[command(flatten)]
     common: Common,
+    /// Start these regions, each with the counts below, and register them with each other for geo-replication
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
+    regions: Option<Vec<String>>,
     /// Clusters behind the lookup service, named c1, c2, ... [default: 1]
     #[arg(long, value_name = "N")]
     clusters: Option<usize>,
@@ -80,6 +84,7 @@ impl Args {
     /// `base`, with whatever the flags change.
     fn shape(&self, base: &Shape) -> Shape {
         Shape {
+            regions: self.regions.clone().unwrap_or_else(|| base.regions.clone()),
             clusters: self.clusters.or(base.clusters).filter(|_| !self.no_lookup),
             zones: self.zones.unwrap_or(base.zones),
             racks_per_zone: self.racks_per_zone.unwrap_or(base.racks_per_zone),
@@ -144,14 +149,17 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     if args.common.json {
         return output::json(&cluster.layout);
     }
-    let Layout { service_url, admin_url, nodes, ca_file, admin_token_file, .. } = &cluster.layout;
+    let Layout { service_url, admin_url, regions, nodes, ca_file, admin_token_file, .. } = &cluster.layout;
     let secrets = ca_file
         .iter()
         .zip(admin_token_file)
         .map(|(ca, token)| format!("  --tls-ca     {}\n  --token-file {}\n", ca.display(), token.display()));
     let secrets: String = secrets.collect();
+    let both = |service: &str, admin: &str| format!("  service URL  {service}\n  admin URL    {admin}\n");
+    let of_regions = regions.iter().map(|it| format!("Region {}:\n{}", it.name, both(&it.service_url, &it.admin_url)));
+    let urls = if regions.is_empty() { both(service_url, admin_url) } else { of_regions.collect() };
     output::line(format_args!(
-        "{} nodes are ready.\n  service URL  {service_url}\n  admin URL    {admin_url}\n{secrets}  logs         {dir}/logs\n\
+        "{} nodes are ready.\n{urls}{secrets}  logs         {dir}/logs\n\
          Stop them with `geminga local down --dir {dir}`.",
         nodes.len(),
         dir = cluster.dir().display()

@@ -25,11 +25,19 @@ pub struct ConsumerOptions {
     pub start: InitialPosition,
     /// Per partition, the messages that the broker may send ahead. With 0 it sends none.
     pub queue_messages: u16,
+    /// Whether the subscription's progress follows it to the regions that its topic is linked with.
+    pub is_replicated: bool,
 }
 
 impl Default for ConsumerOptions {
     fn default() -> Self {
-        Self { subscription: None, kind: SubType::Exclusive, start: InitialPosition::Latest, queue_messages: 1000 }
+        Self {
+            subscription: None,
+            kind: SubType::Exclusive,
+            start: InitialPosition::Latest,
+            queue_messages: 1000,
+            is_replicated: false,
+        }
     }
 }
 

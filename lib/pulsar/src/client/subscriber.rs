@@ -111,6 +111,7 @@ impl Subscriber {
             durable: Some(!self.is_reader()),
             start_message_id: self.is_reader().then(|| start.entry_on_wire()),
             initial_position: Some(self.options.start.into()),
+            replicate_subscription_state: self.options.is_replicated.then_some(true),
             ..Default::default()
         }
     }
