@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from rig import geo
 from rig.binary import tethered
 from rig.region import FOR_EVER, running
 from rig.traffic import Traffic
@@ -137,3 +138,12 @@ def test_java_and_go_follow_a_namespace_there_and_back_and_outlive_its_source(st
             pause_ms = int(re.search(r"longest wait (\d+) ms", program.log.read_text())[1])
             print(f"{program.log.stem} waited up to {pause_ms} ms for a receipt")
             assert max_pause_ms is None or pause_ms <= max_pause_ms
+
+
+@pytest.mark.parametrize("ahead", ["east", "west"])
+def test_a_java_consumer_that_acks_cumulatively_misses_nothing_in_a_failover_and_return(start, tmp_path, ahead):
+    with geo.standalones(tmp_path, "east", "west") as world:
+        topic = world.new_topic("east", "west")
+        program = start("Cumulative", world.dns_url, topic)
+        geo.fail_over_and_return(world, topic, ahead, lambda runs: program.ask(runs, "received"))
+        program.finish("closed")

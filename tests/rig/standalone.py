@@ -6,8 +6,8 @@ from rig.service import Service
 
 
 class Standalone(Service):
-    def __init__(self, folder, *flags):
-        self.port, http_port = spare_ports(2)
+    def __init__(self, folder, *flags, ports=None):
+        self.port, http_port = ports or spare_ports(2)
         super().__init__(f"pulsar://localhost:{self.port}", f"http://localhost:{http_port}")
         self.data_dir = folder / "data"
         args = ["standalone", "--data-dir", self.data_dir, "--port", self.port, "--http-port", http_port, *flags]
