@@ -20,6 +20,8 @@ const MIN_IDLE: Duration = Duration::from_secs(1);
 pub struct Config {
     pub name: String,
     pub location: Location,
+    /// What other regions call this one; without it, the cluster's name.
+    pub region: Option<String>,
     pub http_url: String,
     /// The second port of the admin API, for clients without TLS.
     pub plain_http_url: Option<String>,
@@ -52,6 +54,7 @@ impl Config {
         Self {
             name,
             location,
+            region: None,
             http_url,
             plain_http_url: None,
             advertised_listeners: Vec::new(),

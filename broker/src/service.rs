@@ -12,6 +12,7 @@ use geminga_topic::{Env, wall_clock_ms};
 
 use crate::catalog::Catalog;
 use crate::connection::Connections;
+use crate::links::Links;
 use crate::metrics::Metrics;
 use crate::migration::Migrations;
 use crate::ownership::{self, Ownership};
@@ -47,6 +48,7 @@ pub(crate) struct Shared {
     pub ledgers: Ledgers,
     pub env: Arc<Env>,
     pub catalog: Catalog,
+    pub links: Links,
     pub ownership: Ownership,
     pub topics: Topics,
     pub schemas: Arc<geminga_schema::Store>,
@@ -71,13 +73,14 @@ pub async fn start(config: Config, meta: Meta, node: Node, listeners: Listeners)
     let cluster = waiting_for("the metastore", Cluster::wait(&meta)).await?;
     let ledgers = Ledgers::start(meta.clone(), &cluster, config.location.clone(), &node, Options::default()).await?;
     let registration = ownership::registration(&config, &listeners);
-    let catalog = Catalog::start(&meta, &cluster, &registration, config.topic_defaults()).await?;
+    let catalog = Catalog::start(&meta, &cluster, &registration, &config).await?;
     let shared = Shared {
         env: Env::new(meta.clone(), ledgers.clone(), &node, config.memory_bytes, wall_clock_ms),
         migrations: Migrations::start(&meta, &node, &config.location.zone).await?,
         quotas: Quotas::start(&meta, &node).await?,
         usage: Usage::start(&meta, &cluster.name).await?,
         ownership: Ownership::start(&meta, &node, registration).await?,
+        links: Links::new(catalog.clusters(), &node.dialer),
         topics: Topics::new(&node),
         metrics: Metrics::new(&node, &config),
         schemas: Arc::new(geminga_schema::Store::new(meta.clone())),

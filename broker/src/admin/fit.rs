@@ -6,10 +6,11 @@ use http::{Method, StatusCode};
 use super::answer::{Refusal, Reply, warn};
 use super::call::Call;
 use super::tenants;
+use crate::catalog::MAX_REMOTES;
 
 /// Checks the policies that name clusters, and the one that a broker's setting bounds.
 pub(super) async fn cluster(call: &Call, change: &Policies) -> Result<(), Refusal> {
-    let (here, largest) = (&call.shared.cluster.name, call.shared.config.max_message_bytes);
+    let (catalog, largest) = (&call.shared.catalog, call.shared.config.max_message_bytes);
     if change.get(&keys::MAX_MESSAGE_BYTES).is_some_and(|bytes| bytes > largest as u64) {
         return Err(Refusal::invalid(format!("maxMessageSize must not be above the broker's own limit, {largest}")));
     }
@@ -17,20 +18,43 @@ pub(super) async fn cluster(call: &Call, change: &Policies) -> Result<(), Refusa
     if replicas.is_none() && allowed.is_none() {
         return Ok(());
     }
-    if replicas.as_ref().is_some_and(|replicas| !replicas.contains(here)) && !call.part("topic").is_empty() {
+    let has = |list: &[String], name: &str| {
+        list.iter().any(|it| it == name || catalog.is_here(it) && catalog.is_here(name))
+    };
+    let here = catalog.region();
+    let lacks_here = replicas.as_ref().is_some_and(|replicas| !has(replicas, here));
+    if lacks_here && !call.part("topic").is_empty() {
         return Err(Refusal::invalid(format!("a topic's replication clusters must include this one, {here}")));
     }
     let (tenant, _) = tenants::read(call).await?;
-    if let Some(other) = replicas.iter().chain(&allowed).flatten().find(|it| !tenant.allowed_clusters.contains(it)) {
+    if let Some(other) = replicas.iter().chain(&allowed).flatten().find(|it| !has(&tenant.allowed_clusters, it)) {
         let reason =
             format!("Cluster [{other}] is not in the list of allowed clusters for tenant [{}]", call.part("tenant"));
         return Err(Refusal::new(StatusCode::FORBIDDEN, reason));
     }
-    if replicas.iter().flatten().any(|cluster| cluster != here) {
-        return Err(Refusal::not_built(format!("Geminga does not replicate between clusters: name only {here}")));
+    if lacks_here {
+        return Err(Refusal::invalid(format!("a namespace's replication clusters must include this one, {here}")));
     }
-    if allowed.is_some_and(|allowed| !allowed.contains(here)) {
-        return Err(Refusal::malformed(format!("Allowed clusters do not contain the replication cluster {here}")));
+    let before = call.namespace().map(|(_, namespace, _)| namespace.policies.clone()).unwrap_or_default();
+    let listed = replicas.clone().or_else(|| before.get(&keys::REPLICATION)).unwrap_or_else(|| vec![here.into()]);
+    if let Some(allowed) = &allowed
+        && let Some(other) = listed.iter().find(|it| !has(allowed, it))
+    {
+        return Err(Refusal::malformed(format!("Allowed clusters do not contain the replication cluster {other}")));
+    }
+    let remotes: Vec<_> = replicas.iter().flatten().filter(|it| !catalog.is_here(it)).collect();
+    if remotes.len() > MAX_REMOTES {
+        return Err(Refusal::invalid(format!("replication may name {MAX_REMOTES} other regions")));
+    }
+    let allowed = allowed.or_else(|| before.get(&keys::ALLOWED_CLUSTERS)).filter(|allowed| !allowed.is_empty());
+    for remote in remotes {
+        if allowed.as_ref().is_some_and(|allowed| !has(allowed, remote)) {
+            let reason = format!("Cluster [{remote}] is not in the list of allowed clusters for the namespace");
+            return Err(Refusal::new(StatusCode::FORBIDDEN, reason));
+        } else if catalog.clusters().get(remote).is_none() {
+            return Err(Refusal::new(StatusCode::FORBIDDEN, format!("Invalid cluster id: {remote}")));
+        }
+        call.shared.links.get(remote).map_err(Refusal::invalid)?;
     }
     Ok(())
 }

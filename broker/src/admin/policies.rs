@@ -84,7 +84,8 @@ impl At {
         let own = policy.value(&read(call, self.level).await?).cloned();
         let is_applied = self.level == Level::Topic && policy.default.is_some() && call.flag("applied");
         let value = if policy.name == keys::REPLICATION.name && (is_applied || self.level == Level::Namespace) {
-            own.or(Some(json!([shared.cluster.name])))
+            let inherited = || policy.value(&call.namespace().ok()?.1.policies).cloned();
+            own.or_else(inherited).or(Some(json!([shared.catalog.region()])))
         } else if !is_applied {
             own
         } else if policy.name == keys::SCHEMA_COMPATIBILITY.name {
@@ -180,7 +181,9 @@ async fn object(call: Call) -> Answer {
         Some((topic.to_string(), find(&keys::PERMISSIONS).value(&catalog.topic_policies(&topic).0)?.clone()))
     });
     object["auth_policies"]["destination_auth"] = granted.collect();
-    object["replication_clusters"] = json!([call.shared.cluster.name]);
+    if object.get("replication_clusters").is_none() {
+        object["replication_clusters"] = json!([catalog.region()]);
+    }
     object["bundles"] = super::bundles::shown(&namespace);
     object["latency_stats_sample_rate"] = json!({});
     object["deleted"] = namespace.deleting.into();

@@ -66,12 +66,13 @@ async fn put(call: Call) -> Answer {
     if tenant.allowed_clusters.is_empty() {
         return Err(Refusal::invalid("Clusters can not be empty"));
     }
-    if let Some(unknown) = tenant.allowed_clusters.iter().find(|cluster| !known.contains(cluster)) {
+    let catalog = &call.shared.catalog;
+    if let Some(unknown) = tenant.allowed_clusters.iter().find(|it| !known.contains(it) && !catalog.is_here(it)) {
         return Err(Refusal::invalid(format!("Clusters do not exist: {unknown:?}")));
     }
     let mut txn = if is_new { Txn::new().if_absent(&key) } else { Txn::new().if_exists(&key) };
     let here = &call.shared.cluster.name;
-    if !tenant.allowed_clusters.contains(here) {
+    if !tenant.allowed_clusters.iter().any(|name| catalog.is_here(name)) {
         txn = txn.if_empty(namespaces(&call));
     }
     match call.commit(txn.put(key, encode(&tenant))).await? {

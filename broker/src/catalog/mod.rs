@@ -8,6 +8,7 @@ pub(crate) mod isolation;
 mod passages;
 mod placement;
 pub(crate) mod records;
+mod regions;
 mod settings;
 
 use std::collections::BTreeMap;
@@ -23,9 +24,12 @@ use geminga_rpc::broker::Registration;
 use geminga_topic::{Error, TopicConfig, keys};
 use parking_lot::Mutex;
 use records::{Namespace, Partitioned, Record, ResourceQuota, encode};
+pub(crate) use regions::{Clusters, MAX_REMOTES};
 use serde_json::json;
 pub(crate) use settings::Settings;
 use tokio::sync::watch;
+
+use crate::Config;
 
 /// Set with the first cluster, tenant and namespace, so that those are not made again once they are deleted.
 const SEEDED_KEY: &str = "catalog/seeded";
@@ -34,6 +38,8 @@ const DEFAULT_NAMESPACE_BUNDLES: u32 = 16;
 pub(crate) struct Catalog {
     meta: Meta,
     mirror: Mirror<(Record, Version)>,
+    cluster: String,
+    region: String,
     defaults: TopicConfig,
     /// By tenant, for those that are making a topic under a limit.
     creating: Mutex<BTreeMap<String, Weak<tokio::sync::Mutex<()>>>>,
@@ -45,7 +51,7 @@ impl Catalog {
         meta: &Meta,
         cluster: &Cluster,
         me: &Registration,
-        defaults: TopicConfig,
+        config: &Config,
     ) -> Result<Self, geminga_meta::Error> {
         let ((http, https), (pulsar, pulsar_tls)) = (me.http_urls(), me.service_urls());
         let urls = [
@@ -71,7 +77,9 @@ impl Catalog {
         Ok(Self {
             meta: meta.clone(),
             mirror: Mirror::start(meta, records::PREFIX, records::mirrored).await?,
-            defaults,
+            cluster: cluster.name.clone(),
+            region: config.region.clone().unwrap_or_else(|| cluster.name.clone()),
+            defaults: config.topic_defaults(),
             creating: Mutex::default(),
         })
     }

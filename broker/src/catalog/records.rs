@@ -82,6 +82,7 @@ impl ResourceQuota {
 /// A record, decoded once as it arrives.
 #[derive(Clone, Debug)]
 pub(super) enum Record {
+    Cluster(Arc<Value>),
     TenantAdmins(Arc<[String]>),
     Namespace(Arc<Namespace>),
     Partitioned(Arc<Partitioned>),
@@ -101,6 +102,7 @@ pub(super) fn mirrored(stored: &KeyValue) -> Result<(Record, Version), Error> {
         admin_roles: Option<Vec<String>>,
     }
     let record = match &stored.key {
+        key if key.starts_with(CLUSTERS) => Record::Cluster(Arc::new(decode(stored)?)),
         key if key.starts_with(TENANTS) => {
             Record::TenantAdmins(decode::<Tenant>(stored)?.admin_roles.unwrap_or_default().into())
         }

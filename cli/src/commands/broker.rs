@@ -53,6 +53,10 @@ pub struct Args {
 #[group(id = "broker-tuning")]
 #[command(next_help_heading = "Topics")]
 pub struct Tuning {
+    /// What replication lists and other regions call this region; the same on all its clusters [default: the cluster's
+    /// name]
+    #[arg(long, value_name = "NAME", value_parser = values::label("region"))]
+    region: Option<String>,
     /// Largest message, or batch of messages, that a producer may send
     #[arg(long, value_name = "SIZE", default_value = "5MiB", value_parser = values::size)]
     max_message_size: u64,
@@ -80,6 +84,7 @@ impl Tuning {
     pub fn apply(&self, config: Config) -> Config {
         let fit = |number: u64| usize::try_from(number).unwrap_or(usize::MAX);
         Config {
+            region: self.region.clone(),
             max_message_bytes: fit(self.max_message_size),
             memory_bytes: fit(self.message_memory),
             max_connections: fit(self.max_connections.into()),

@@ -60,6 +60,16 @@ impl Dialer {
         Self { tls: Some(Securing::AsClient(trust)), ..self }
     }
 
+    /// A dialer that goes the same way, and has none of this one's certificates or tokens.
+    pub fn anonymous(&self) -> Self {
+        Self { proxy: self.proxy.clone(), tls: None, token: None }
+    }
+
+    /// Pulsar connections and HTTP requests show this token.
+    pub fn with_token(self, token: String) -> Self {
+        Self { token: Some(Reloading::fixed(token)), ..self }
+    }
+
     /// Pulsar connections and HTTP requests show the token that the file has at the time.
     pub fn with_token_file(self, path: PathBuf) -> Result<Self, Error> {
         let token = Reloading::start("the token", vec![path], |files| {

@@ -23,6 +23,8 @@ pub const SUBSCRIPTION_TYPES: Key<Vec<String>> = Key::new("subscriptionTypesEnab
 pub const DELAYED_DELIVERY: Key<DelayedDelivery> = Key::new("delayedDelivery");
 pub const ENCRYPTION_REQUIRED: Key<bool> = Key::new("encryptionRequired");
 pub const REPLICATION: Key<Vec<String>> = Key::new("replication");
+/// Unset is true. False replicates metadata only.
+pub const REPLICATE_MESSAGES: Key<bool> = Key::new("replicateMessages");
 pub const ALLOWED_CLUSTERS: Key<Vec<String>> = Key::new("allowedClusters");
 pub const MESSAGE_TRACE: Key<MessageTrace> = Key::new("messageTrace");
 pub const PROPERTIES: Key<BTreeMap<String, String>> = Key::new("properties");
@@ -59,6 +61,7 @@ pub const SUBSCRIPTION_AUTH_MODE: Key<String> = Key::new("subscriptionAuthMode")
 pub const PUBLISH_RATE: Key<PublishRate> = Key::new("publishRate");
 pub const DISPATCH_RATE: Key<DispatchRate> = Key::new("dispatchRate");
 pub const SUBSCRIPTION_DISPATCH_RATE: Key<DispatchRate> = Key::new("subscriptionDispatchRate");
+pub const REPLICATOR_RATE: Key<DispatchRate> = Key::new("replicatorDispatchRate");
 pub const SUBSCRIBE_RATE: Key<SubscribeRate> = Key::new("subscribeRate");
 /// For all of a namespace's topics together.
 pub const TOTAL_PUBLISH_RATE: Key<PublishRate> = Key::new("totalPublishRate");

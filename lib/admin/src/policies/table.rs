@@ -14,7 +14,7 @@ pub static TABLE: LazyLock<Vec<Policy>> = LazyLock::new(|| {
         policies.iter_mut().for_each(|policy| policy.effect = effect);
         policies
     };
-    let stored_only = marked(Effect::StoredOnly, [vec![replicator_rate()], tiers()].concat());
+    let stored_only = marked(Effect::StoredOnly, tiers());
     let enforced = [storage(), vec![message_trace()], clients(), limits(), rates(), access(), schemas()].concat();
     [enforced, stored_only, marked(Effect::NotBuilt, absent())].concat()
 });
@@ -93,12 +93,14 @@ fn storage() -> Vec<Policy> {
                 "maxInactiveDurationSeconds": 60,
                 "deleteWhileInactive": false,
             })),
-        Policy::new(keys::REPLICATION.name, Set(&Text), "The clusters that hold it: only this one is accepted")
+        Policy::new(keys::REPLICATION.name, Set(&Text), "This region, and those that it is sent to")
             .namespace(at("replication").permanent().written_200())
             .topic(at("replication"))
             .shown(Optional("replication_clusters"))
             .by_default(Value::Null)
             .check(checks::clusters),
+        Policy::new(keys::REPLICATE_MESSAGES.name, Bool, "Whether messages are sent there, or metadata only")
+            .namespace(needs("replicateMessages").unset(true)),
         Policy::new(keys::ALLOWED_CLUSTERS.name, Set(&Text), "The clusters that it may be replicated to")
             .namespace(needs("allowedClusters").permanent().written_200().unset(json!([])))
             .shown(Always("allowed_clusters")),
@@ -232,10 +234,6 @@ fn message_trace() -> Policy {
         .check(checks::message_trace)
 }
 
-fn replicator_rate() -> Policy {
-    dispatch("replicatorDispatchRate", "replicatorDispatchRate", "A limit on replication to other clusters")
-}
-
 fn rates() -> Vec<Policy> {
     vec![
         Policy::new(keys::PUBLISH_RATE.name, shapes::PUBLISH_RATE, "A limit on a topic's sends")
@@ -251,6 +249,7 @@ fn rates() -> Vec<Policy> {
         ),
         Policy::new(keys::SUBSCRIPTION_RATES.name, Map(&shapes::DISPATCH_RATE), "The same, for one subscription")
             .topic(at("{subscription}/dispatchRate").input(Entries)),
+        dispatch(keys::REPLICATOR_RATE.name, "replicatorDispatchRate", "A limit on what a topic sends to each region"),
         Policy::new(keys::SUBSCRIBE_RATE.name, shapes::SUBSCRIBE_RATE, "A limit on how often a consumer subscribes")
             .both(at("subscribeRate"))
             .shown(ByCluster("clusterSubscribeRate"))
