@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use futures::{StreamExt, TryStreamExt, stream};
+use geminga_admin::stats::TopicStats;
 use geminga_model::{NamespaceName, TopicName};
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
@@ -12,31 +13,6 @@ use crate::commands::admin::api::{has_status, topic_path};
 use crate::commands::status::AdminArgs;
 
 const CONCURRENT_REQUESTS: usize = 16;
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-struct TopicStats {
-    replication: BTreeMap<String, ReplicationStats>,
-    subscriptions: BTreeMap<String, SubscriptionStats>,
-}
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-struct SubscriptionStats {
-    is_durable: bool,
-    is_replicated: bool,
-    is_dormant: bool,
-    msg_backlog: u64,
-}
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-struct ReplicationStats {
-    connected: bool,
-    replication_backlog: u64,
-    replication_backlog_bytes: u64,
-    replication_delay_in_seconds: u64,
-    problem: Option<String>,
-    unsent_acks: BTreeMap<String, u64>,
-}
 
 #[derive(Debug, Default, Serialize)]
 pub struct Survey {
