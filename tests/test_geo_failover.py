@@ -105,6 +105,8 @@ def test_three_regions_feed_a_fourth_each_message_once_and_in_order_through_kill
             victim.start()
     feeds.audit(hub.consumer(topic))
     expect(world["north"].consumer(topic), range(feeds.sent))
+    status = hub.ask("geo", "status", namespace)
+    assert (status["remotes"], status["topics_without_a_copy"]) == ([], 1)
 
 
 def test_a_message_goes_only_where_its_own_list_says(world):

@@ -79,11 +79,12 @@ fn show(survey: &Survey) -> anyhow::Result<()> {
 
 fn verdict(it: &Remote) -> String {
     let messages = match it.entries {
-        0 => "has every message".to_owned(),
+        0 => "waits for no message".to_owned(),
         entries => format!("lacks {entries} entries ({}, up to {} old)", ByteSize(it.bytes), age(it.age_seconds)),
     };
     let counted = [
         (it.acks, "acknowledged entries would be delivered again"),
+        (it.dropped, "entries expired before they were sent"),
         (it.topics_with_problems, "topics cannot send"),
         (it.namespaces_not_in_step, "namespaces' metadata is not in step"),
     ];

@@ -9,7 +9,7 @@ use geminga_model::{NamespaceName, TopicName};
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
 
-use crate::commands::admin::api::{has_status, topic_path};
+use crate::commands::admin::api::{has_status, namespace_path, topic_path};
 use crate::commands::status::AdminArgs;
 
 const CONCURRENT_REQUESTS: usize = 16;
@@ -36,6 +36,7 @@ pub struct Remote {
     pub bytes: u64,
     pub age_seconds: u64,
     pub acks: u64,
+    pub dropped: u64,
     pub topics_with_problems: u64,
     pub namespaces_not_in_step: u64,
 }
@@ -51,6 +52,8 @@ pub struct TopicLink {
     pub age_seconds: u64,
     /// By subscription, the entries that would be delivered again.
     unsent_acks: BTreeMap<String, u64>,
+    /// Entries that a TTL or a backlog quota has dropped unsent, since the topic was loaded.
+    dropped: u64,
     pub problem: Option<String>,
 }
 
@@ -101,17 +104,19 @@ impl Survey {
         let mut answers = asking.buffered(CONCURRENT_REQUESTS);
         while let Some((answer, name)) = answers.next().await {
             match answer {
-                Ok((links, its_topics)) => {
-                    survey
-                        .metadata
-                        .extend(links.into_iter().map(|it| MetadataLink { namespace: name.to_string(), ..it }));
-                    topics.extend(its_topics);
+                Ok(contents) => {
+                    let links = contents.links.into_iter();
+                    survey.metadata.extend(links.map(|link| MetadataLink { namespace: name.to_string(), ..link }));
+                    match contents.sends_messages {
+                        true => topics.extend(contents.topics),
+                        false => survey.topics_without_a_copy += contents.topics.len() as u64,
+                    }
                 }
                 Err(error) if only.is_some() => return Err(error),
                 Err(error) => survey.note_failure(name.to_string(), &error),
             }
         }
-        let ask = async |name: TopicName| (admin.get(&format!("{}/stats", topic_path(&name))).await, name.to_string());
+        let ask = async |name: TopicName| (ask_topic(admin, &name).await, name.to_string());
         let mut answers = stream::iter(topics).map(ask).buffered(CONCURRENT_REQUESTS);
         while let Some((answer, topic)) = answers.next().await {
             match answer {
@@ -143,6 +148,7 @@ impl Survey {
             bytes: link.replication_backlog_bytes,
             age_seconds: link.replication_delay_in_seconds,
             unsent_acks: link.unsent_acks,
+            dropped: link.msg_expired_count,
             problem: link.problem,
         }));
         let local =
@@ -163,6 +169,7 @@ impl Survey {
             sum.bytes += link.bytes;
             sum.age_seconds = sum.age_seconds.max(link.age_seconds);
             sum.acks += link.acks();
+            sum.dropped += link.dropped;
             sum.topics_with_problems += u64::from(link.problem.is_some());
         }
         for link in &self.metadata {
@@ -183,13 +190,30 @@ async fn all_namespaces(admin: &AdminArgs) -> anyhow::Result<Vec<NamespaceName>>
     Ok(names.iter().map(|name| name.parse()).collect::<Result<_, _>>()?)
 }
 
-/// Its metadata's links, and its persistent topics, with each partition by itself.
-async fn ask_namespace(admin: &AdminArgs, name: &NamespaceName) -> anyhow::Result<(Vec<MetadataLink>, Vec<TopicName>)> {
+struct Contents {
+    links: Vec<MetadataLink>,
+    /// The persistent ones, with each partition by itself.
+    topics: Vec<TopicName>,
+    sends_messages: bool,
+}
+
+async fn ask_namespace(admin: &AdminArgs, name: &NamespaceName) -> anyhow::Result<Contents> {
     #[derive(Deserialize)]
     struct Metadata {
         links: Vec<MetadataLink>,
     }
     let topics: Vec<String> = admin.get(&format!("/admin/v2/persistent/{name}")).await?;
     let Metadata { links } = admin.get(&format!("/admin/geminga/v1/geo/metadata/{name}")).await?;
-    Ok((links, topics.iter().map(|topic| topic.parse()).collect::<Result<_, _>>()?))
+    let sends_messages = admin.get(&format!("{}/replicateMessages", namespace_path(name))).await?;
+    Ok(Contents { links, topics: topics.iter().map(|it| it.parse()).collect::<Result<_, _>>()?, sends_messages })
+}
+
+/// Its statistics, without the regions that it only hears from: those have no backlog, and none of its messages.
+async fn ask_topic(admin: &AdminArgs, name: &TopicName) -> anyhow::Result<TopicStats> {
+    let mut stats: TopicStats = admin.get(&format!("{}/stats", topic_path(name))).await?;
+    if !stats.replication.is_empty() {
+        let listed: Vec<String> = admin.get(&format!("{}/replication?applied=true", topic_path(name))).await?;
+        stats.replication.retain(|remote, _| listed.contains(remote));
+    }
+    Ok(stats)
 }
