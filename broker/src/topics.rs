@@ -203,6 +203,7 @@ impl Shared {
             tenure.ended.child_token(),
         );
         let (shared, name, meter) = (self.clone(), name.clone(), handle.meter().clone());
+        self.replicate(&name, &handle, &[], &config.replication.remotes);
         self.topics.count.inc();
         tokio::spawn(async move {
             task.await;
@@ -214,12 +215,14 @@ impl Shared {
         Slot { handle, bundle: tenure.bundle, is_wanted: Arc::default(), config: Arc::new(config.into()) }
     }
 
-    async fn reconfigure(&self, name: &TopicName, slot: &Slot) {
+    async fn reconfigure(self: &Arc<Self>, name: &TopicName, slot: &Slot) {
         let mut known = slot.config.lock().await;
         let config = self.topic_config(name);
         if **known != config {
-            *known = Arc::new(config);
-            slot.handle.configure(known.clone()).await;
+            let config = Arc::new(config);
+            slot.handle.configure(config.clone()).await;
+            self.replicate(name, &slot.handle, &known.replication.remotes, &config.replication.remotes);
+            *known = config;
         }
     }
 

@@ -67,7 +67,9 @@ async fn by_time(call: Call) -> Answer {
 
 async fn by_id(call: Call) -> Answer {
     let wanted = MessageId { segment: call.number("ledger")?, entry: call.number("entry")? };
-    let found = call.single().await?.entry(Position::At(wanted)).await.map_err(not_stored)?;
+    let handle = call.single().await?;
+    let wanted = handle.resolve(wanted).await?;
+    let found = handle.entry(Position::At(wanted)).await.map_err(not_stored)?;
     shown(found.filter(|(id, _)| *id == wanted).ok_or_else(|| Refusal::not_found("Message id not found"))?)
 }
 

@@ -41,6 +41,7 @@ const OF_TOPIC: Rows = &[
         Consumer,
     ),
     ("/subscription/{subscription}/expireMessages", Consumer, Consumer),
+    ("/subscription/{subscription}/replicatedSubscriptionStatus", Consumer, Consumer),
     ("/subscription/{subscription}/expireMessages/{seconds}", Consumer, Consumer),
     ("/ /all_subscription/expireMessages/{seconds} /createMissedPartitions /offload", TenantAdmin, TenantAdmin),
     ("/terminate /terminate/partitions /trim /truncate /unload", TenantAdmin, TenantAdmin),

@@ -80,7 +80,7 @@ fn completed(call: &Call, stats: &TopicStats) -> Result<Value, Refusal> {
             consumers.clone().map(|it| it.last_consumed_flow_timestamp).max().unwrap_or(0).into();
         shown["drainingHashesCount"] = consumers.clone().map(|it| it.draining_hashes_count).sum::<u64>().into();
         shown["consumersAfterMarkDeletePosition"] = json!({});
-        (shown["isReplicated"], shown["replicated"]) = (false.into(), false.into());
+        shown["replicated"] = subscription.is_replicated.into();
         for (index, consumer) in consumers.enumerate() {
             shown["consumers"][index]["lastAckedTime"] = timestamp(consumer.last_acked_timestamp).into();
             shown["consumers"][index]["lastConsumedTime"] = timestamp(consumer.last_consumed_timestamp).into();

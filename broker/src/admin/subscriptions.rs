@@ -64,8 +64,11 @@ pub(super) fn routes() -> Vec<Route> {
         Route::new(Method::POST, at("/resetcursor/{timestamp}"), "Move to a publish time, in milliseconds", rewind),
         Route::new(Method::GET, at("/properties"), "A subscription's properties", properties),
         Route::new(Method::PUT, at("/properties"), "Replace its properties", set_properties).body(PROPERTIES),
+        Route::new(Method::POST, at("/replicatedSubscriptionStatus"), "Have its progress follow it", set_replicated)
+            .body(Shape::Bool),
     ];
     let one = [
+        Route::new(Method::GET, at("/replicatedSubscriptionStatus"), "Whether its progress follows it", is_replicated),
         Route::new(Method::GET, format!("{TOPIC}/subscriptions"), "A topic's subscriptions", list),
         Route::new(Method::POST, at("/skip/{count}"), "Acknowledge the first entries of the backlog", skip).once(),
         Route::new(Method::POST, at("/expireMessages"), "Acknowledge up to a message", expire_to).body(MARK),
@@ -102,6 +105,26 @@ pub(super) async fn of_each(call: &Call, topics: &[TopicName]) -> Result<Vec<Vec
     answer_all(topics.iter().map(list).collect()).await.into_iter().map(names).collect()
 }
 
+async fn set_replicated(call: Call) -> Answer {
+    let wanted = call.body(&Shape::Bool)?.ok_or_else(|| Refusal::malformed("the body must be true or false"))?;
+    Ok(call.handle().await?.set_replicated(name(&call)?, wanted).await.map(|()| done())?)
+}
+
+/// By topic, or by partition.
+async fn is_replicated(call: Call) -> Answer {
+    let mut found = BTreeMap::<String, bool>::new();
+    if let Some(partitions) = partitions(&call)? {
+        for answer in answer_all(partitions.iter().map(|partition| call.for_topic(partition)).collect()).await {
+            found.append(&mut parse(&answer?)?);
+        }
+    } else {
+        let stats = call.handle().await?.stats(false).await?.subscriptions.remove(&name(&call)?);
+        let stats = stats.ok_or_else(|| Refusal::not_found("Subscription not found"))?;
+        found.insert(call.topic()?.to_string(), stats.is_replicated);
+    }
+    Ok(json(&found))
+}
+
 async fn list(call: Call) -> Answer {
     Ok(match partitions(&call)? {
         Some(partitions) => json(&of_each(&call, &partitions).await?.into_iter().flatten().collect::<BTreeSet<_>>()),
@@ -113,9 +136,6 @@ async fn create(call: Call) -> Answer {
     let (topic, name, mark) = (call.topic()?, name(&call)?, call.body::<Mark>(&MARK)?);
     if topic.domain() == Domain::NonPersistent {
         return Err(Refusal::malformed("Create subscription on non-persistent topic can only be done through client"));
-    }
-    if call.flag("replicated") {
-        return Err(Refusal::not_built("Geminga does not replicate subscriptions between clusters"));
     }
     call.namespace()?;
     match call.shared.catalog.partitions(&topic, true).await {
@@ -129,8 +149,10 @@ async fn create(call: Call) -> Answer {
     }
     let start = mark.as_ref().map_or(Position::At(MessageId::LATEST), Mark::position);
     let properties = mark.map(|mark| mark.properties).unwrap_or_default();
-    match call.shared.topic(&topic, true).await?.create_subscription(name, start, properties).await {
+    let handle = call.shared.topic(&topic, true).await?;
+    match handle.create_subscription(name.clone(), start, properties).await {
         Err(Error::Refused(ServerError::ConsumerBusy, why)) => Err(Refusal::conflict(why)),
+        Ok(()) if call.flag("replicated") => Ok(handle.set_replicated(name, true).await.map(|()| done())?),
         result => Ok(result.map(|()| done())?),
     }
 }

@@ -3,11 +3,12 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use futures::TryFutureExt;
 use geminga_auth::{Held, Need};
 use geminga_model::TopicName;
 use geminga_pulsar::proto::{CommandProducer, CommandProducerSuccess, CommandSubscribe, CommandSuccess, ServerError};
-use geminga_topic::{Client, ClientState, Error, Request, TopicHandle};
+use geminga_topic::{Client, ClientState, Error, Hello, Request, TopicHandle};
 
 use super::queries::parse_topic;
 use super::session::{MAX_REQUESTS_UNDER_WAY, Session};
@@ -71,6 +72,12 @@ impl Session {
             command.producer_name = Some(self.shared.connections.new_producer_name());
         }
         let (id, request_id, topic) = (command.producer_id, command.request_id, parse_topic(&command.topic));
+        if Hello::is_in(&command) {
+            let topic = topic.map(|topic| (Need::Superuser, topic));
+            return self.open(Role::Producer, id, request_id, topic, async move |shared, name| {
+                Ok((shared.topic_for_replicas(&name).await?, Request::Producer(command, Bytes::new())))
+            });
+        }
         let topic = topic.map(|topic| (Need::Produce(topic.clone()), topic));
         let access = self.access.clone();
         self.open(Role::Producer, id, request_id, topic, async move |shared, name| {

@@ -34,7 +34,7 @@ pub struct TopicStats {
     pub publishers: Vec<PublisherStats>,
     pub waiting_publishers: u64,
     pub subscriptions: BTreeMap<String, SubscriptionStats>,
-    pub replication: BTreeMap<String, serde_json::Value>,
+    pub replication: BTreeMap<String, ReplicationStats>,
     pub deduplication_status: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub topic_epoch: Option<u64>,
@@ -49,6 +49,30 @@ pub struct TopicStats {
     /// Geminga's own: why no ledger can be made for the topic now.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub writes_blocked_by: Option<String>,
+}
+
+/// A topic's link with one other region.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ReplicationStats {
+    /// A link that has nothing to send counts as connected.
+    pub connected: bool,
+    /// Entries that were produced here, and are not known to be stored there.
+    pub replication_backlog: u64,
+    /// Geminga's own: their size, estimated.
+    pub replication_backlog_bytes: u64,
+    pub replication_delay_in_seconds: u64,
+    pub msg_rate_in: f64,
+    pub msg_throughput_in: f64,
+    pub msg_rate_out: f64,
+    pub msg_throughput_out: f64,
+    pub msg_rate_expired: f64,
+    /// Entries that a TTL or a backlog quota has dropped unsent, since the topic was loaded.
+    pub msg_expired_count: u64,
+    /// Geminga's own: why it is not sending.
+    pub problem: Option<String>,
+    /// Geminga's own: by subscription, at most this many entries are acknowledged here and not there.
+    pub unsent_acks: BTreeMap<String, u64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -97,6 +121,13 @@ pub struct SubscriptionStats {
     pub non_contiguous_deleted_messages_ranges: u64,
     pub subscription_properties: BTreeMap<String, String>,
     pub allow_out_of_order_delivery: bool,
+    pub is_replicated: bool,
+    /// Geminga's own: it is here only because another region has it, and keeps no message until it has a consumer.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_dormant: bool,
+    /// Geminga's own: another region has deleted it, and it was kept here since it was in use.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_deleted_elsewhere: bool,
     pub is_durable: bool,
     pub durable: bool,
     pub consumers: Vec<ConsumerStats>,

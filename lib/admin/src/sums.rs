@@ -1,6 +1,6 @@
 //! The figures of a partitioned topic, from those of its partitions.
 
-use crate::stats::{SubscriptionStats, TopicStats};
+use crate::stats::{ReplicationStats, SubscriptionStats, TopicStats};
 
 macro_rules! add {
     ($sum:ident, $part:ident: $($field:ident)*) => { $($sum.$field += $part.$field;)* };
@@ -27,6 +27,9 @@ impl TopicStats {
             sum.publishers.extend(part.publishers.iter().cloned());
             sum.placement_warning = sum.placement_warning.or(part.placement_warning.clone());
             sum.writes_blocked_by = sum.writes_blocked_by.or(part.writes_blocked_by.clone());
+            for (remote, link) in &part.replication {
+                sum.replication.entry(remote.clone()).and_modify(|sum| sum.add(link)).or_insert_with(|| link.clone());
+            }
             for (name, subscription) in &part.subscriptions {
                 let entry = sum.subscriptions.entry(name.clone());
                 entry.and_modify(|sum| sum.add(subscription)).or_insert_with(|| subscription.clone());
@@ -39,12 +42,27 @@ impl TopicStats {
     }
 }
 
+impl ReplicationStats {
+    pub fn add(&mut self, part: &Self) {
+        add!(self, part: replication_backlog replication_backlog_bytes msg_rate_expired msg_expired_count);
+        add!(self, part: msg_rate_in msg_throughput_in msg_rate_out msg_throughput_out);
+        self.connected &= part.connected;
+        self.replication_delay_in_seconds = self.replication_delay_in_seconds.max(part.replication_delay_in_seconds);
+        self.problem = self.problem.take().or(part.problem.clone());
+        for (name, count) in &part.unsent_acks {
+            *self.unsent_acks.entry(name.clone()).or_default() += count;
+        }
+    }
+}
+
 impl SubscriptionStats {
     fn add(&mut self, part: &Self) {
         add!(self, part: msg_rate_out msg_throughput_out msg_out_counter bytes_out_counter msg_rate_redeliver);
         add!(self, part: message_ack_rate msg_rate_expired total_msg_expired msg_backlog msg_backlog_no_delayed);
         add!(self, part: msg_delayed backlog_size unacked_messages non_contiguous_deleted_messages_ranges);
         earliest(&mut self.earliest_msg_publish_time_in_backlog, part.earliest_msg_publish_time_in_backlog);
+        self.is_dormant &= part.is_dormant;
+        self.is_deleted_elsewhere |= part.is_deleted_elsewhere;
         self.blocked_subscription_on_unacked_msgs |= part.blocked_subscription_on_unacked_msgs;
         self.dispatch_paused_by = self.dispatch_paused_by.take().or(part.dispatch_paused_by.clone());
         self.last_acked_timestamp = self.last_acked_timestamp.max(part.last_acked_timestamp);

@@ -12,5 +12,6 @@ pub use wire::batch::{BatchBuilder, decompress, unpack_batch};
 pub use wire::command::Command;
 pub use wire::frame::{FRAME_OVERHEAD_BYTES, Frame, decode, encode, encode_head};
 pub use wire::payload::{Payload, join, split};
+pub use wire::replica::{Passport, replicated};
 pub use wire::summary::{MAX_BATCH_MESSAGES, Summary};
 pub use wire::{ChecksumError, FrameError};

@@ -5,7 +5,7 @@ use std::time::Duration;
 use geminga_ledger::Policy;
 use geminga_pulsar::proto::command_subscribe::SubType;
 
-use crate::Rates;
+use crate::{Rates, Replication};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct TopicConfig {
@@ -47,6 +47,7 @@ pub struct TopicConfig {
     /// The tenant's cap on storage, in bytes, while it has reached that. Producers are held meanwhile.
     pub reached_storage_cap: Option<u64>,
     pub trace: Tracing,
+    pub replication: Replication,
 }
 
 impl TopicConfig {
@@ -81,6 +82,7 @@ impl TopicConfig {
             rates: Rates::default(),
             reached_storage_cap: None,
             trace: Tracing::OFF,
+            replication: Replication::default(),
         }
     }
 }

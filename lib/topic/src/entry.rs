@@ -48,8 +48,8 @@ impl fmt::Display for MessageId {
 
 /// The topic's running totals, up to and including one entry. It is each entry's header.
 ///
-/// All but `batch_size` and `kind` only ever rise, so any of them can be searched for. Tags 9 to 11 are kept for a
-/// transaction id, a due time and an origin position.
+/// All but `kind` and those of the entry alone only ever rise, so any of them can be searched for. Tags 9 and 10 are kept
+/// for a transaction id and a due time.
 #[derive(Clone, Copy, PartialEq, Eq, Message)]
 pub(crate) struct Tally {
     /// 0 is a client's message or batch, the only kind so far.
@@ -73,9 +73,22 @@ pub(crate) struct Tally {
     /// Of this entry alone; 0 if it is not a batch.
     #[prost(uint32, tag = "8")]
     pub batch_size: u32,
+    /// Of this entry alone, if it is a replica: the topic that it was produced to, and its place among that one's own.
+    #[prost(uint64, tag = "11")]
+    pub origin: u64,
+    #[prost(uint64, tag = "12")]
+    pub ordinal: u64,
+    /// Entries that came from other regions.
+    #[prost(uint64, tag = "13")]
+    pub replicas: u64,
 }
 
 impl Tally {
+    /// Entries that were produced here.
+    pub fn own(&self) -> u64 {
+        self.entries.saturating_sub(self.replicas)
+    }
+
     /// What precedes the client's bytes in the ledger.
     pub fn to_head(self) -> Bytes {
         let length = self.encoded_len();
@@ -150,6 +163,7 @@ mod tests {
             stored_ms: 7,
             published_ms: 6,
             batch_size: 3,
+            ..Tally::default()
         };
         assert_eq!([&tally.to_head()[..], b"payload"].concat(), VERSION_1);
         let entry = Entry::parse(4, Bytes::from_static(VERSION_1)).unwrap();

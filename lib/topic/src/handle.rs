@@ -124,7 +124,7 @@ impl TopicHandle {
 
     /// Drops the segments that nothing needs, without waiting for the next upkeep.
     pub async fn trim(&self) -> Result<(), Error> {
-        self.change(Position::At(MessageId::LATEST), |_, _| Ok(())).await
+        self.saved().await
     }
 
     /// The size of the entries from a position on.
@@ -259,6 +259,21 @@ impl TopicHandle {
     /// Without `force`, fails with the code `ConsumerBusy` if it has consumers.
     pub async fn delete_subscription(&self, name: String, force: bool) -> Result<(), Error> {
         self.change(Position::At(MessageId::LATEST), move |topic, _| topic.drop_subscription(&name, force)).await
+    }
+
+    /// Has a subscription's progress follow it to other regions, or no longer.
+    pub async fn set_replicated(&self, name: String, is_replicated: bool) -> Result<(), Error> {
+        self.change(Position::At(MessageId::LATEST), move |topic, _| topic.set_replicated(&name, is_replicated)).await
+    }
+
+    /// The topic's own id for one that a consumer of a linked topic was given.
+    pub async fn resolve(&self, id: MessageId) -> Result<MessageId, Error> {
+        self.ask(move |topic| topic.resolve(id)).await
+    }
+
+    /// Returns once all that has changed so far is durable.
+    pub(crate) async fn saved(&self) -> Result<(), Error> {
+        self.change(Position::At(MessageId::LATEST), |_, _| Ok(())).await
     }
 
     pub async fn set_subscription_properties(&self, name: String, properties: Properties) -> Result<(), Error> {

@@ -59,6 +59,16 @@ impl Keys {
         format!("{}trace/trimmed", self.root)
     }
 
+    /// What a topic that is linked with other regions has besides.
+    pub fn geo(&self) -> String {
+        format!("{}geo", self.root)
+    }
+
+    /// Numbered by page.
+    pub fn lineage(&self) -> String {
+        format!("{}lineage/", self.root)
+    }
+
     /// Numbered by block.
     pub fn due(&self) -> String {
         format!("{}due/", self.root)

@@ -15,6 +15,7 @@ mod entry;
 mod env;
 mod error;
 pub mod figures;
+mod geo;
 mod handle;
 pub mod keys;
 mod log;
@@ -39,6 +40,7 @@ pub use config::{BacklogQuota, Inactivity, QuotaAction, Retention, TopicConfig, 
 pub use entry::{Entry, MessageId};
 pub use env::{Env, wall_clock_ms};
 pub use error::Error;
+pub use geo::{Draft, Hello, LinkHandle, Parcel, Replica, Replication, Sent};
 pub use handle::{Position, TopicHandle};
 pub use meter::Meter;
 pub use outbox::{Outbox, Peer};

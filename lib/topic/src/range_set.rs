@@ -48,6 +48,16 @@ impl RangeSet {
         self.runs.range(starts).map(|(&start, &end)| start..end)
     }
 
+    /// The runs within `range` that are not in the set.
+    pub fn gaps(&self, range: Range<Index>) -> impl Iterator<Item = Range<Index>> {
+        let mut from = range.start;
+        std::iter::from_fn(move || {
+            let start = Some(self.next_missing(from)).filter(|&start| start < range.end)?;
+            from = self.runs(start..range.end).next().map_or(range.end, |run| run.start);
+            Some(start..from)
+        })
+    }
+
     pub fn insert(&mut self, index: Index) {
         self.insert_run(index..index + 1, |_| {});
     }

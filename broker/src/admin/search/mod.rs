@@ -38,8 +38,11 @@ async fn search(call: Call) -> Answer {
     }))
 }
 
-async fn of_topic(call: &Call, query: Query) -> Result<Page, Refusal> {
+async fn of_topic(call: &Call, mut query: Query) -> Result<Page, Refusal> {
     let (handle, _turn, began) = (call.handle().await?, Turn::take(call).await?, Instant::now());
+    if let Some(id) = &mut query.id {
+        *id = handle.resolve(*id).await?;
+    }
     let read_bytes = if query.id.is_some() { 1 } else { READ_BYTES };
     let (mut sieve, mut then) = (Sieve::new(call.topic()?.to_string(), query), Then::ReadOn);
     while then == Then::ReadOn && began.elapsed() < PAGE_PATIENCE {

@@ -6,6 +6,7 @@ mod connection;
 mod consumer;
 mod lookup;
 mod message;
+mod pipe;
 mod producer;
 mod publisher;
 mod subscriber;
@@ -21,6 +22,7 @@ pub use connection::Connection;
 pub use consumer::{Consumer, ConsumerOptions};
 use geminga_node::Dialer;
 pub use message::{Message, MessageId, Outgoing};
+pub use pipe::{Pipe, Receipts};
 pub use producer::{Producer, ProducerOptions, Receipt};
 
 use crate::proto::ServerError;

@@ -7,6 +7,7 @@ pub(crate) mod frame;
 pub(crate) mod key_hash;
 pub(crate) mod payload;
 mod query;
+pub(crate) mod replica;
 pub(crate) mod summary;
 #[cfg(test)]
 mod tests;

@@ -60,7 +60,7 @@ pub(super) fn parts(entry: &[u8]) -> Result<(&[u8], &[u8]), FrameError> {
         .ok_or(FrameError::Malformed("a message's metadata is longer than the message"))
 }
 
-fn sealed(covered_bytes: usize, fill: impl FnOnce(&mut BytesMut)) -> Bytes {
+pub(super) fn sealed(covered_bytes: usize, fill: impl FnOnce(&mut BytesMut)) -> Bytes {
     let mut out = BytesMut::with_capacity(PREFIX_BYTES + covered_bytes);
     out.put_slice(&MAGIC);
     out.put_u32(0);

@@ -76,12 +76,17 @@ impl Cursor {
 
     /// The runs of entries within `range` that are not wholly acknowledged.
     pub fn unacked_runs(&self, range: Range<Index>) -> impl Iterator<Item = Range<Index>> {
-        let mut from = range.start;
-        std::iter::from_fn(move || {
-            let start = Some(self.next_unacked(from)).filter(|&start| start < range.end)?;
-            from = self.acked.runs(start..range.end).next().map_or(range.end, |run| run.start);
-            Some(start..from)
-        })
+        self.acked.gaps(range.start.max(self.floor)..range.end)
+    }
+
+    /// Every run of acknowledged entries, from entry 0 on.
+    pub fn all_acked(&self) -> impl Iterator<Item = Range<Index>> {
+        (self.floor > 0).then_some(0..self.floor).into_iter().chain(self.acked_runs())
+    }
+
+    /// Rises with each entry that is newly acknowledged, until a reset.
+    pub fn version(&self) -> u64 {
+        self.floor + self.acked.len()
     }
 
     pub fn hole_count(&self) -> usize {

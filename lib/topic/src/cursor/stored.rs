@@ -9,6 +9,7 @@ use geminga_meta::{Error, KeyValue, Op, numbered_key, trailing_number};
 use prost::Message;
 
 use super::{Cursor, PAGE_ENTRIES};
+use crate::geo::Following;
 
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct CursorRecord {
@@ -19,6 +20,8 @@ pub(crate) struct CursorRecord {
     /// When it last had a consumer.
     #[prost(uint64, tag = "3")]
     pub active_ms: u64,
+    #[prost(message, optional, tag = "4")]
+    pub following: Option<Following>,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -24,6 +24,8 @@ pub(crate) struct Consumer {
     pub takes_any_schema: bool,
     /// If it reads compacted: the horizon when it attached.
     pub compacted_below: Option<Index>,
+    /// The ledger id of all its messages, if those are numbered for it alone.
+    pub era: Option<u64>,
     /// May fall below zero, since an entry is never split.
     pub permits: i64,
     pub epoch: Option<u64>,
@@ -59,6 +61,7 @@ impl Consumer {
             out_of_order: keys.is_some_and(|keys| keys.allow_out_of_order_delivery()),
             takes_any_schema: command.schema.as_ref().is_some_and(|it| it.r#type() == schema::Type::AutoConsume),
             compacted_below: None,
+            era: None,
             permits: 0,
             epoch: command.consumer_epoch,
             unacked: 0,

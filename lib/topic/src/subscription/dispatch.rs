@@ -17,6 +17,7 @@ use crate::client::ClientKey;
 use crate::due::DueSet;
 use crate::entry::work;
 use crate::env::{Now, Traffic};
+use crate::geo::era::alias;
 use crate::log::{Segments, Tail};
 use crate::request::due_ms;
 use crate::trace::{Notes, Who};
@@ -311,9 +312,10 @@ impl Subscription {
         let (Some(consumer), Some(id)) = (self.consumers.get_mut(&key), source.segments.id_of(index)) else { return };
         let remaining = self.compacting.ack_set(self.cursor.remaining(index), self.durable);
         let messages = remaining.map_or(entry.messages(), |words| count_bits(words).min(entry.messages()));
+        let shown = consumer.era.map_or(id, |era| alias(era, index));
         let command = CommandMessage {
             consumer_id: consumer.client.id,
-            message_id: MessageIdData { partition: self.partition.map(|index| index as i32), ..id.into() },
+            message_id: MessageIdData { partition: self.partition.map(|index| index as i32), ..shown.into() },
             redelivery_count: self.redeliveries.get(&index).copied(),
             ack_set: remaining.map(<[i64]>::to_vec).unwrap_or_default(),
             consumer_epoch: consumer.epoch,

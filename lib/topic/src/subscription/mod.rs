@@ -27,6 +27,7 @@ use tokio::time::Instant;
 use crate::client::ClientKey;
 use crate::cursor::Cursor;
 use crate::env::Now;
+use crate::geo::Following;
 use crate::range_set::RangeSet;
 use crate::rate::Rate;
 use crate::throttle::Pass;
@@ -62,6 +63,9 @@ pub(crate) struct Subscription {
     pub fetch_failure: Option<String>,
     pub consumers: BTreeMap<ClientKey, Consumer>,
     pub pass: Pass,
+    pub following: Following,
+    /// By origin, the ordinals that another region has acknowledged before their entries have arrived here.
+    pub early_acks: BTreeMap<u64, RangeSet>,
     kind: SubType,
     /// For Failover: the partition's index, if the topic is one.
     partition: Option<u32>,
@@ -111,6 +115,8 @@ impl Subscription {
             fetch_failure: None,
             consumers: BTreeMap::new(),
             pass: Pass::default(),
+            following: Following::default(),
+            early_acks: BTreeMap::new(),
             kind: SubType::Exclusive,
             partition,
             current: None,
@@ -134,6 +140,16 @@ impl Subscription {
     /// Whether entries are spread over the consumers, and acknowledged one by one.
     pub fn is_shared(&self) -> bool {
         matches!(self.kind, SubType::Shared | SubType::KeyShared)
+    }
+
+    /// Whether its backlog is kept for it, and counts against quotas.
+    pub fn holds_backlog(&self) -> bool {
+        self.durable && !self.following.is_dormant
+    }
+
+    /// Whether it knows of acks for entries that have yet to come from another region.
+    pub fn is_awaiting_entries(&self) -> bool {
+        !self.early_acks.is_empty() || !self.following.awaited_start.is_empty()
     }
 
     /// The first entry that it has not read, if it is reading at all.
@@ -212,6 +228,7 @@ impl Subscription {
     pub fn reset(&mut self, floor: Index) {
         self.cursor.reset(floor);
         self.redeliveries.clear();
+        self.early_acks.clear();
         self.rewind();
     }
 

@@ -21,6 +21,15 @@ impl Topic {
         position: Position,
         then: impl FnOnce(&mut Self, Result<Index, Error>) + Send + 'static,
     ) {
+        let position = match position {
+            Position::At(id) => self.resolve(id).map(Position::At),
+            Position::After(id) => self.resolve(id).map(Position::After),
+            Position::PublishedAt(_) => Ok(position),
+        };
+        let position = match position {
+            Ok(position) => position,
+            Err(error) => return then(self, Err(error)),
+        };
         let (segments, is_persistent) = (&self.log.segments, self.is_persistent());
         let index = match position {
             Position::At(id) => segments.index_from(id),
@@ -67,7 +76,9 @@ impl Topic {
         properties: BTreeMap<String, String>,
     ) -> Result<(), Error> {
         self.view()?;
-        if self.subscriptions.contains_key(name) {
+        if self.subscriptions.get(name).is_some_and(|it| it.following.is_dormant) {
+            self.delete_subscription(name);
+        } else if self.subscriptions.contains_key(name) {
             return Err(Error::refused(ServerError::ConsumerBusy, "Subscription already exists for topic"));
         }
         self.create_subscription(name, index.max(self.log.segments.first()), true, properties)
@@ -81,6 +92,7 @@ impl Topic {
         if !self.subscription(name)?.consumers.is_empty() && !force {
             return Err(Error::refused(ServerError::ConsumerBusy, "Subscription has active connected consumers"));
         }
+        self.spread_deletion(name);
         self.delete_subscription(name);
         Ok(())
     }
@@ -165,6 +177,9 @@ impl Topic {
                 self.producers.attached.len(),
                 self.consumers.len()
             );
+            _ = reply.send(Err(Error::refused(ServerError::ConsumerBusy, why)));
+        } else if let Some((remote, count)) = self.most_unsent().filter(|_| !force) {
+            let why = format!("Topic has {count} entries that have not been replicated to {remote}");
             _ = reply.send(Err(Error::refused(ServerError::ConsumerBusy, why)));
         } else {
             self.ending = Some(Ending::Delete(with, Box::new(|result| _ = reply.send(result))));

@@ -88,6 +88,7 @@ impl Topic {
             }
         }
         self.saver.forget_waiting();
+        self.dismiss_feeders(|_| true);
         self.dismiss_producers(&Error::Unloading);
         for name in self.subscriptions.keys().cloned().collect::<Vec<_>>() {
             self.dismiss_consumers(&name);

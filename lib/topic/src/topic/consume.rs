@@ -21,7 +21,11 @@ use crate::{Client, Error, Index, MessageId, Position, Request};
 const SEEK_LINGER: Duration = Duration::from_secs(60);
 
 impl Topic {
-    pub(super) fn serve_consumer(&mut self, name: Arc<str>, client: Arc<Client>, request: Request) {
+    pub(super) fn serve_consumer(&mut self, name: Arc<str>, client: Arc<Client>, mut request: Request) {
+        let resolved = self.resolve_request(&client, &mut request);
+        if !self.consumers.contains_key(&client.key) {
+            return request.refuse(&client, resolved.err().unwrap_or(Error::Unloading));
+        }
         let (Some(subscription), segments) = (self.subscriptions.get_mut(&name), &self.log.segments) else { return };
         match request {
             Request::Flow { permits } => {
@@ -33,6 +37,7 @@ impl Topic {
             Request::Ack(command) => {
                 let (notes, consumer, now_ms) = (&mut self.tracer.notes, client.key, self.now.wall_ms);
                 let result = Acking { subscription, segments, notes, consumer, now_ms }.apply(&command);
+                let result = resolved.and(result);
                 let request_id = command.request_id;
                 subscription.count_acks(client.key, command.message_id.len() as u64, self.now);
                 if !subscription.durable {
@@ -58,8 +63,8 @@ impl Topic {
                 let mark = segments.id_before(subscription.cursor.floor());
                 client.outbox.send(CommandGetLastMessageIdResponse {
                     request_id,
-                    last_message_id: self.last_message_id_for(&name, &client),
-                    consumer_mark_delete_position: Some(mark.into()),
+                    last_message_id: self.id_for(&client, self.last_message_id_for(&name, &client)),
+                    consumer_mark_delete_position: Some(self.id_for(&client, mark.into())),
                 });
             }
             Request::ConsumerStats { request_id } => self.answer_consumer_stats(&name, &client, request_id),
@@ -115,7 +120,10 @@ impl Topic {
     fn seek(&mut self, name: Arc<str>, client: Arc<Client>, command: CommandSeek) {
         let CommandSeek { request_id, message_id, message_publish_time, .. } = command;
         let (position, remaining) = match (message_id, message_publish_time) {
-            (Some(id), _) => (Position::At((&id).into()), id.ack_set),
+            (Some(id), _) => match self.resolve((&id).into()) {
+                Ok(own) => (Position::At(own), id.ack_set),
+                Err(error) => return client.answer(request_id, Err(error)),
+            },
             (None, Some(time_ms)) => (Position::PublishedAt(time_ms), Vec::new()),
             (None, None) => {
                 return client.answer(request_id, Err(Error::not_allowed("a seek needs a message id or a time")));
@@ -150,7 +158,9 @@ impl Topic {
         if !remaining.is_empty() && floor == index {
             subscription.ack_entry(index, remaining)?;
         }
-        Ok(subscription.durable)
+        let is_durable = subscription.durable;
+        self.stamp(name, true);
+        Ok(is_durable)
     }
 
     fn unsubscribe(&mut self, name: &str, client: Arc<Client>, command: CommandUnsubscribe) {
@@ -160,6 +170,7 @@ impl Topic {
             return client.answer(request_id, Err(Error::refused(ServerError::MetadataError, why)));
         }
         self.remove_consumer(&client);
+        self.spread_deletion(name);
         self.delete_subscription(name);
         let promise = Promise::new(&client, request_id, Owed::Success);
         self.after_save(Some(&client), |_| promise.keep(Ok(())));

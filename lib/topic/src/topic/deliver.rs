@@ -63,8 +63,8 @@ impl Topic {
             let live = self.subscriptions.iter_mut().filter(|(_, it)| !it.consumers.is_empty() || !is_persistent);
             self.stirred
                 .extend(live.filter_map(|(name, subscription)| serve(name, subscription).then(|| name.clone())));
-            self.tail
-                .shed(self.subscriptions.values().filter_map(Subscription::reading_at).min().unwrap_or(Index::MAX));
+            let reading = self.subscriptions.values().filter_map(Subscription::reading_at).chain(self.geo.reading_at());
+            self.tail.shed(reading.min().unwrap_or(Index::MAX));
         } else {
             self.stirred
                 .retain(|name| self.subscriptions.get_mut(name).is_some_and(|subscription| serve(name, subscription)));

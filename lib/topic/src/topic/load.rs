@@ -23,6 +23,7 @@ use crate::compaction::Compacted;
 use crate::cursor::{Cursor, CursorRecord};
 use crate::dedup::{Dedup, Sequence, Snapshot};
 use crate::due::DueSet;
+use crate::geo::Geo;
 use crate::keys::{self, Keys};
 use crate::log::{self, Log, SegmentRecord, Segments, Stage, Tail, View};
 use crate::rate::Rate;
@@ -69,6 +70,7 @@ pub fn open(
                 let is_interrupted = stored.is_interrupted;
                 let mut topic = Box::new(Topic::new(env, name, config, mailbox, work_done, meter, stored));
                 topic.apply_rates();
+                topic.apply_replication();
                 if is_interrupted {
                     topic.note_interruption();
                 }
@@ -95,6 +97,7 @@ struct Stored {
     due: DueSet,
     dedup: Option<Dedup>,
     saver: Saver,
+    geo: Geo,
     has_trace: bool,
     /// Its last owner left a ledger open.
     is_interrupted: bool,
@@ -120,7 +123,7 @@ async fn load_patiently(
 
 async fn load(env: &Env, name: &TopicName, config: &TopicConfig, owner: &Txn) -> Result<Stored, Error> {
     let keys = Keys::of(name);
-    let singles = [keys::record(name), keys.state(), keys.dedup()].map(Range::key);
+    let singles = [keys::record(name), keys.state(), keys.dedup(), keys.geo()].map(Range::key);
     let lists = [
         Range::prefix(keys.segments()),
         cursor_page(&keys),
@@ -129,7 +132,7 @@ async fn load(env: &Env, name: &TopicName, config: &TopicConfig, owner: &Txn) ->
         Range::prefix(keys.trace_segments()),
     ];
     let snapshot = env.meta.read(singles.into_iter().chain(lists).collect()).await?;
-    let [record, state, dedup, segments, cursors, due, compaction, trace] = &snapshot.ranges[..] else {
+    let [record, state, dedup, geo, segments, cursors, due, compaction, trace] = &snapshot.ranges[..] else {
         return Err(Error::Unavailable("the metastore answered with the wrong number of ranges".into()));
     };
     if record.iter().any(|record| !record.value.is_empty()) && !broken(Rule::G2) {
@@ -166,10 +169,11 @@ async fn load(env: &Env, name: &TopicName, config: &TopicConfig, owner: &Txn) ->
         Some(snapshot) => Some(replay_dedup(&view, snapshot).await?),
         None => None,
     };
+    let geo = Geo::load(&env.meta, &keys, geo.first(), &view).await?;
     let is_open = |stored: &KeyValue| stored.decode::<SegmentRecord>().is_ok_and(|record| record.end.is_none());
     let is_interrupted = view.segments.iter().any(|it| it.stage != Stage::Recorded) || trace.iter().any(is_open);
     let (segments, has_trace) = (view.segments, !trace.is_empty());
-    Ok(Stored { guard, state, segments, cursors, due, dedup, saver, has_trace, is_interrupted })
+    Ok(Stored { guard, state, segments, cursors, due, dedup, saver, geo, has_trace, is_interrupted })
 }
 
 /// Only the owner writes cursors, so pages that are read one after another fit together.
@@ -220,9 +224,8 @@ async fn load_due(view: &View, stored: &[KeyValue], saved: u64, saver: &mut Save
 async fn replay_dedup(view: &View, snapshot: Snapshot) -> Result<Dedup, Error> {
     let (from, mut dedup) = (snapshot.entries, Dedup::restore(snapshot));
     view.scan(from, |entry| {
-        if let Some(summary) =
-            Summary::of(&entry.payload).ok().filter(|it| it.producer_name.len() <= MAX_PRODUCER_NAME_BYTES)
-        {
+        let summary = Summary::of(&entry.payload).ok().filter(|_| entry.tally.origin == 0);
+        if let Some(summary) = summary.filter(|it| it.producer_name.len() <= MAX_PRODUCER_NAME_BYTES) {
             dedup.stored(
                 &String::from_utf8_lossy(summary.producer_name),
                 Sequence::of(&summary),
@@ -244,11 +247,12 @@ impl Topic {
         meter: Arc<Meter>,
         stored: Stored,
     ) -> Self {
-        let Stored { guard, state, segments, cursors, due, dedup, saver, has_trace, .. } = stored;
+        let Stored { guard, state, segments, cursors, due, dedup, saver, geo, has_trace, .. } = stored;
         let (now, partition) = (env.now(), name.as_partition().map(|(_, index)| index));
         let subscriptions = cursors.into_iter().map(|(name, record, cursor)| {
             let mut subscription = Subscription::new(name.clone(), cursor, true, partition, &env.reads, now);
             (subscription.properties, subscription.active_ms) = (record.properties, record.active_ms);
+            subscription.following = record.following.unwrap_or_default();
             (name, subscription)
         });
         let upkeep = Upkeep::new(now.instant);
@@ -285,6 +289,7 @@ impl Topic {
             due,
             dedup,
             saver,
+            geo,
             upkeep,
         }
     }

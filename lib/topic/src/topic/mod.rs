@@ -6,6 +6,7 @@ mod close;
 mod compact;
 mod consume;
 mod deliver;
+mod geo;
 mod load;
 mod producers;
 mod publish;
@@ -47,13 +48,14 @@ use crate::dedup::Dedup;
 use crate::due::DueSet;
 use crate::env::Now;
 use crate::figures::Recent;
+use crate::geo::Geo;
 use crate::keys::Keys;
 use crate::log::{Log, Tail};
 use crate::promise::{Owed, Promise};
 use crate::rate::Rate;
 use crate::subscription::Subscription;
 use crate::trace::Tracer;
-use crate::{Client, Env, Error, Meter, Request, TopicConfig};
+use crate::{Client, Env, Error, Hello, Meter, Request, TopicConfig};
 
 /// A turn takes at most this many requests before it writes and dispatches.
 const MAX_REQUESTS_PER_TURN: usize = 256;
@@ -105,6 +107,7 @@ pub(crate) struct Topic {
     upkeep: Upkeep,
     compactor: Compactor,
     tracer: Tracer,
+    geo: Geo,
     /// Reads, probes and compactions. None changes more than a draft in the metastore, so all may be dropped.
     work: FuturesUnordered<BoxFuture<'static, Callback>>,
     timer: Pin<Box<Sleep>>,
@@ -167,8 +170,10 @@ impl Topic {
 
     fn handle(&mut self, client: Arc<Client>, request: Request) {
         match request {
+            Request::Send(publish) if self.geo.feeders.contains_key(&client.key) => self.feed(client, publish),
             Request::Send(publish) => self.publish_in_turn(client, publish),
             Request::Close { request_id } => self.detach(client, request_id),
+            Request::Producer(command, _) if Hello::is_in(&command) => self.add_feeder(client, &command),
             Request::Producer(command, schema_version) => self.add_producer(client, command, schema_version, false),
             Request::Subscribe(command) => self.subscribe_in_turn(client, command),
             request => match self.consumers.get(&client.key).cloned() {
@@ -181,6 +186,7 @@ impl Topic {
     fn detach(&mut self, client: Arc<Client>, request_id: Option<u64>) {
         let was_producer = self.remove_producer(&client);
         self.remove_consumer(&client);
+        self.geo.feeders.remove(&client.key);
         match request_id {
             Some(request_id) if was_producer => {
                 let promise = Promise::new(&client, request_id, Owed::Success);

@@ -24,7 +24,18 @@ const MIN_SHED_BYTES: u64 = 256 << 10;
 
 /// An answer that waits for every entry accepted before it.
 pub(super) enum Pending {
-    Send { client: Arc<Client>, sequence_id: u64, highest_sequence_id: u64, fate: Fate, _charge: Charge },
+    Send {
+        client: Arc<Client>,
+        sequence_id: u64,
+        highest_sequence_id: u64,
+        fate: Fate,
+        _charge: Charge,
+    },
+    /// An entry of a parcel, which has one answer for all.
+    Replica {
+        client: Arc<Client>,
+        fate: Fate,
+    },
     Then(Callback),
 }
 
@@ -50,7 +61,7 @@ impl Topic {
             producer.accepted.record(message.batch_size.max(1).into(), message.payload.len() as u64, self.now.instant);
         }
         let producer = producer.name.clone();
-        if self.env.writes.is_half_spent() && (self.is_stalled() || self.log.is_blocked()) {
+        if self.is_short_of_memory() {
             self.remove_producer(&client);
             return client.send_away_producer();
         }
@@ -58,7 +69,7 @@ impl Topic {
             message.and_then(|message| if self.dedup.is_some() { message.sign(&producer) } else { Ok(message) });
         let fate = match message.and_then(|message| self.check_policies(message)) {
             Ok(message) if self.dedup.as_mut().is_none_or(|dedup| dedup.admit(&producer, message.sequence)) => {
-                self.append(producer, message)
+                self.append(producer, message, (0, 0))
             }
             Ok(_) => Fate::Duplicate,
             Err(error) => Fate::Refused(error),
@@ -72,6 +83,11 @@ impl Topic {
             self.unseat_producer(&client);
             self.after_receipts(None, move |_| client.send_away_producer());
         }
+    }
+
+    /// Whether more sends would only take memory that other topics need.
+    pub(super) fn is_short_of_memory(&self) -> bool {
+        self.env.writes.is_half_spent() && (self.is_stalled() || self.log.is_blocked())
     }
 
     fn is_stalled(&self) -> bool {
@@ -107,7 +123,8 @@ impl Topic {
         Ok(message)
     }
 
-    fn append(&mut self, producer: Arc<str>, message: Message) -> Fate {
+    /// The origin is 0 for what is produced here.
+    pub(super) fn append(&mut self, producer: Arc<str>, message: Message, (origin, ordinal): (u64, u64)) -> Fate {
         let Message { payload, sequence, published_ms, due_ms, batch_size, .. } = message;
         let before = self.log.accepted();
         let stored_ms = before.stored_ms.max(self.now.wall_ms);
@@ -120,6 +137,9 @@ impl Topic {
             stored_ms,
             published_ms: before.published_ms.max(published_ms.min(stored_ms + MAX_CLOCK_LEAD_MS)),
             batch_size,
+            origin,
+            ordinal,
+            replicas: before.replicas + u64::from(origin != 0),
         };
         self.log.append(Entry { tally, payload });
         Fate::Appended { producer, sequence, due_ms, accepted_at: self.now.instant }
@@ -139,6 +159,7 @@ impl Topic {
     /// Drives the log, and gives every answer that is due.
     pub(super) fn poll_log(&mut self, cx: &mut Context<'_>) {
         let before = *self.log.segments.end();
+        self.note_fresh_backlog();
         self.answer_pending();
         while self.lost.is_none()
             && let Poll::Ready(result) = self.log.poll(cx, &self.config, self.now.wall_ms)
@@ -161,6 +182,7 @@ impl Topic {
             self.env.traffic.messages_in.inc_by(messages);
             self.env.traffic.bytes_in.inc_by(bytes);
             self.saver.unsnapshotted_bytes += bytes;
+            self.geo.stir();
             (self.all_stirred, self.upkeep.written_at) = (true, self.now.instant);
         }
         if std::mem::take(&mut self.log.has_closed) || end.delayed > before.delayed || self.is_snapshot_due() {
@@ -171,10 +193,12 @@ impl Topic {
     fn answer_pending(&mut self) {
         while let Some(next) = self.pending.front() {
             let confirmed = match next {
-                Pending::Send { fate: Fate::Appended { .. }, .. } => match self.log.pop_confirmed() {
-                    None => return,
-                    confirmed => confirmed,
-                },
+                Pending::Send { fate: Fate::Appended { .. }, .. } | Pending::Replica { .. } => {
+                    match self.log.pop_confirmed() {
+                        None => return,
+                        confirmed => confirmed,
+                    }
+                }
                 _ => None,
             };
             match self.pending.pop_front() {
@@ -196,6 +220,7 @@ impl Topic {
                         }
                     }
                 }
+                Some(Pending::Replica { client, fate }) => _ = self.conclude(&client, fate, confirmed),
                 Some(Pending::Then(then)) => then(self),
                 None => {}
             }
@@ -214,7 +239,8 @@ impl Topic {
                 self.count_write(&entry, accepted_at);
                 let took = || self.now.instant - accepted_at;
                 self.tracer.notes.stored(Who::Producer(client, &producer), id, took, self.now.wall_ms);
-                if let Some(dedup) = &mut self.dedup {
+                self.geo.stored(&entry);
+                if let Some(dedup) = self.dedup.as_mut().filter(|_| entry.tally.origin == 0) {
                     dedup.stored(&producer, sequence, entry.tally.stored_ms);
                 }
                 if due_ms > entry.tally.stored_ms && self.is_persistent() {

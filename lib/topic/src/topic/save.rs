@@ -19,6 +19,7 @@ use super::{Callback, MAX_WAITING_ANSWERS, Topic};
 use crate::cursor::CursorRecord;
 use crate::due::BLOCK_ENTRIES;
 use crate::entry::Tally;
+use crate::geo::Following;
 use crate::log::{Segment, Stage};
 use crate::{Client, Error, Index};
 
@@ -112,7 +113,13 @@ impl Saver {
 }
 
 impl Topic {
+    /// Whatever is worth saving may be news for other regions too.
     pub(super) fn save_soon(&mut self) {
+        self.geo.stir();
+        self.save_unheard();
+    }
+
+    pub(super) fn save_unheard(&mut self) {
         if self.saver.due_at.is_none() {
             let to_grid = Duration::from_millis(self.now.wall_ms.next_multiple_of(SAVE_GRID_MS) - self.now.wall_ms);
             self.save_at(self.now.instant + SAVE_DELAY + to_grid);
@@ -128,6 +135,7 @@ impl Topic {
 
     /// Runs `then` once everything that has changed so far is durable. `client` is who waits for it.
     pub(crate) fn after_save(&mut self, client: Option<&Client>, then: impl FnOnce(&mut Self) + Send + 'static) {
+        self.geo.stir();
         match client {
             Some(client) if self.saver.waiting.len() >= MAX_WAITING_ANSWERS => client.outbox.close(),
             _ => self.saver.waiting.push(Box::new(then)),
@@ -195,6 +203,7 @@ impl Topic {
     fn other_changes(&mut self, txn: Txn) -> (Txn, bool) {
         let txn = txn.and(std::mem::take(&mut self.saver.other));
         let txn = self.log.segments.record_closed(txn, &self.keys.segments());
+        let txn = self.geo_changes(txn);
         let mut txn = self.tracer.book.changes(txn, &self.keys, &self.config, self.now.wall_ms);
         let mut is_whole = self.saver.deleted_cursors.is_empty();
         if is_whole {
@@ -213,7 +222,7 @@ impl Topic {
         if self.saver.due_blocks.is_empty() && self.state.delayed_saved != delayed {
             (self.state.delayed_saved, self.saver.state) = (delayed, true);
         }
-        (self.state_change(txn), is_whole && self.saver.due_blocks.is_empty())
+        (self.state_change(txn), is_whole && self.saver.due_blocks.is_empty() && self.geo.is_saved())
     }
 
     fn cursor_changes(&mut self, rest: &mut Option<Arc<str>>, written: &mut Vec<Arc<str>>) -> Txn {
@@ -240,7 +249,8 @@ impl Topic {
                 txn = txn.if_version(&key, self.saver.versions.get(name).copied().unwrap_or(0));
             }
             let active_ms = if subscription.consumers.is_empty() { subscription.active_ms } else { self.now.wall_ms };
-            let record = CursorRecord { floor: 0, properties: subscription.properties.clone(), active_ms };
+            let following = Some(subscription.following.clone()).filter(|it| *it != Following::default());
+            let record = CursorRecord { floor: 0, properties: subscription.properties.clone(), active_ms, following };
             subscription.cursor.save(&key, record, &mut txn.ops, &mut room_bytes);
             written.push(name.clone());
             if subscription.cursor.is_unsaved() {
@@ -256,9 +266,11 @@ impl Topic {
         if self.log.segments.iter().next().is_none_or(|oldest| oldest.stage != Stage::Recorded) {
             return (txn, true);
         }
-        let floors = self.subscriptions.values().map(|subscription| subscription.cursor.safe_floor());
-        let (needed, is_subscribed) =
-            (floors.fold(self.uncompacted(), Index::min), self.subscriptions.values().any(|it| it.durable));
+        let floors = self.subscriptions.values().filter(|it| !it.following.is_dormant).map(|it| it.cursor.safe_floor());
+        let (needed, is_subscribed) = (
+            floors.fold(self.uncompacted().min(self.geo_floor()), Index::min),
+            self.subscriptions.values().any(|it| it.holds_backlog()),
+        );
         let (retention, end_bytes, now_ms) = (self.config.retention, self.log.segments.end().bytes, self.now.wall_ms);
         let truncated = self.upkeep.truncated;
         let is_spent = |segment: &Segment| {
@@ -273,6 +285,8 @@ impl Topic {
             let Some(segment) = self.log.segments.trim_if(is_spent) else { return (txn, true) };
             txn = geminga_ledger::delete(txn, segment.ledger).delete(numbered_key(&self.keys.segments(), segment.id.0));
             (self.state.trimmed, self.saver.state) = (Some(segment.end), true);
+            let dormant = self.subscriptions.values_mut().filter(|it| it.following.is_dormant);
+            dormant.for_each(|subscription| subscription.ack(0..segment.end.entries));
             let kept = self.due.blocks.split_off(&(segment.end.entries / BLOCK_ENTRIES));
             self.saver.due_blocks.extend(std::mem::replace(&mut self.due.blocks, kept).into_keys());
         }

@@ -44,7 +44,7 @@ impl Topic {
 
     /// Backlog sizes are estimates; with them comes each subscription's floor, from which they can be made exact.
     pub(crate) fn stats(&mut self) -> (TopicStats, Vec<Index>) {
-        let (now, backlog_size) = (self.now, self.backlog_bytes());
+        let (now, backlog_size, replication) = (self.now, self.backlog_bytes(), self.replication_stats());
         let publishers = self.producers.attached.values_mut().map(|producer| {
             let (msg_rate_in, msg_throughput_in) = producer.accepted.per_second(now.instant);
             let peer = producer.client.outbox.peer();
@@ -85,10 +85,12 @@ impl Topic {
             placement_warning: self.config.placement.warning(),
             writes_blocked_by: self.log.obstacle.clone().or_else(|| self.log.writer()?.shortage()),
             compaction: self.compaction_stats(),
+            replication,
             ..TopicStats::default()
         };
         for (name, subscription) in &mut self.subscriptions {
-            let own = subscription.stats(segments, &self.config, now);
+            let mut own = subscription.stats(segments, &self.config, now);
+            own.is_deleted_elsewhere = self.geo.record.deleted.get(&**name) > Some(&subscription.following.born);
             stats.msg_rate_out += own.msg_rate_out;
             stats.msg_throughput_out += own.msg_throughput_out;
             stats.msg_out_counter += own.msg_out_counter;

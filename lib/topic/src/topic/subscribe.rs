@@ -58,7 +58,11 @@ impl Topic {
             });
         }
         match self.subscription_for(&command) {
-            Ok(name) => self.attach_consumer(name, kind, consumer, request_id),
+            Ok(name) => {
+                let acks_cumulatively = matches!(kind, SubType::Exclusive | SubType::Failover) && command.durable();
+                consumer.era = (acks_cumulatively && self.geo.is_linked()).then(|| self.geo.next_era(self.now.wall_ms));
+                self.attach_consumer(name, kind, consumer, request_id);
+            }
             Err(error) => client.refuse(request_id, error),
         }
     }
@@ -85,9 +89,6 @@ impl Topic {
             return Err(Error::not_allowed(format!("a consumer's name may have {MAX_CONSUMER_NAME_BYTES} bytes")));
         }
         check_properties(&to_map(&command.metadata))?;
-        if command.replicate_subscription_state() {
-            return Err(Error::not_allowed("replicated subscriptions are not supported"));
-        }
         if config.max_consumers.is_some_and(|limit| self.consumers.len() as u64 >= limit) {
             return busy("Topic reached max consumers limit");
         }
@@ -108,11 +109,14 @@ impl Topic {
                 return Err(Error::refused(ServerError::SubscriptionNotFound, "Subscription does not exist"));
             }
             let start = match (&command.start_message_id, command.initial_position()) {
-                (Some(id), _) if !durable => id.into(),
+                (Some(id), _) if !durable => self.resolve(id.into())?,
                 (_, InitialPosition::Earliest) => MessageId::EARLIEST,
                 (_, InitialPosition::Latest) => MessageId::LATEST,
             };
             self.create_subscription(&name, self.log.segments.index_from(start), durable, properties)?;
+            if durable && command.replicate_subscription_state() {
+                self.set_replicated(&name, true)?;
+            }
             return Ok(name);
         };
         if subscription.durable != durable {
@@ -129,6 +133,13 @@ impl Topic {
                     "all consumers of a subscription must give the same tags as its properties",
                 ));
             }
+        }
+        if std::mem::take(&mut subscription.following.is_dormant) {
+            subscription.cursor.touch();
+            subscription.first_save = self.saver.begun + 1;
+        }
+        if durable && command.replicate_subscription_state() {
+            self.set_replicated(&name, true)?;
         }
         Ok(name)
     }
@@ -157,6 +168,7 @@ impl Topic {
         }
         self.subscriptions.insert(name.into(), subscription);
         self.apply_rates_to(name);
+        self.stamp(name, false);
         Ok(())
     }
 
@@ -175,7 +187,8 @@ impl Topic {
 
     fn attach_consumer(&mut self, name: Arc<str>, kind: SubType, consumer: Consumer, request_id: u64) {
         let Some(subscription) = self.subscriptions.get_mut(&name) else { return };
-        let (client, is_stored) = (consumer.client.clone(), subscription.first_save <= self.saver.finished);
+        let is_stored = subscription.first_save <= self.saver.finished && consumer.era.is_none();
+        let client = consumer.client.clone();
         subscription.add(kind, consumer);
         self.consumers.insert(client.key, name.clone());
         self.opening.insert(client.key, request_id);

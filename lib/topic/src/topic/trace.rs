@@ -50,7 +50,7 @@ impl Topic {
     pub(super) fn note_move(&mut self, name: &str, floor: Index) {
         self.note_backlog(Kind::Skipped, name, floor);
         let Some(subscription) = self.subscriptions.get(name) else { return };
-        let acked = std::iter::once(0..subscription.cursor.floor()).chain(subscription.cursor.acked_runs());
+        let acked = subscription.cursor.all_acked();
         let (who, runs) = (Who::Subscription(subscription), acked.map(|run| run.start.max(floor)..run.end));
         self.tracer.notes.runs(Kind::Rewound, who, runs, &self.log.segments, self.now.wall_ms);
     }

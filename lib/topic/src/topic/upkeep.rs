@@ -94,7 +94,11 @@ impl Topic {
             self.dismiss_producers(&Error::Unloading);
         }
         let has_new_rates = config.rates != self.config.rates;
+        let has_new_links = config.replication != self.config.replication;
         self.config = config;
+        if has_new_links {
+            self.apply_replication();
+        }
         if has_new_rates {
             self.apply_rates();
         }
@@ -131,6 +135,7 @@ impl Topic {
         }
         self.enforce_limits();
         self.compact_if_due();
+        self.keep_up_links();
         self.tracer.book.keep_up(&self.config, self.now);
         self.throttle.subscribes.forget_rested(now);
         if self.config.reached_storage_cap.is_some() && self.is_persistent() {
@@ -151,6 +156,7 @@ impl Topic {
                 && !self.has_clients()
                 && self.pending.is_empty()
                 && !self.is_compacting()
+                && !self.is_replicating()
             {
                 self.ending = Some(Ending::Unload);
             }
@@ -179,6 +185,9 @@ impl Topic {
             } else if subscription.linger_until.is_none_or(|until| until <= now.instant) {
                 expired.push(name.clone());
             }
+        }
+        if expired.iter().any(|name| self.subscriptions[name].following.is_replicated) {
+            self.ask_to_be_told_again();
         }
         expired.iter().for_each(|name| self.delete_subscription(name));
     }
@@ -240,14 +249,15 @@ impl Topic {
             subscription.expired.record(count, 0, self.now.instant);
             self.env.traffic.expired.inc_by(count);
         }
+        self.expire_unsent(runs);
         self.all_stirred = true;
         self.save_soon();
     }
 
-    /// The first entry that some durable subscription has not acknowledged.
+    /// The first entry that some durable subscription has not acknowledged, or some remote region lacks.
     pub(super) fn slowest_floor(&self) -> Index {
-        let durable = self.subscriptions.values().filter(|subscription| subscription.durable);
-        durable.map(|subscription| subscription.cursor.floor()).min().unwrap_or(self.log.segments.end().entries)
+        let floors = self.subscriptions.values().filter(|it| it.holds_backlog()).map(|it| it.cursor.floor());
+        floors.chain(self.geo.floor()).min().unwrap_or(self.log.segments.end().entries)
     }
 
     pub(super) fn backlog_bytes(&self) -> u64 {

@@ -20,7 +20,7 @@ pub enum Visit {
     RestsUntil(u64),
     /// Its inactivity policy has deleted it.
     Deleted,
-    /// It has a compaction to finish, and must stay loaded.
+    /// It has a compaction to finish or something for another region, and must stay loaded.
     Busy,
 }
 
@@ -35,7 +35,7 @@ impl Topic {
         if self.upkeep.is_searching() || self.tracer.book.is_changing() {
             return self.spawn(tokio::time::sleep(RECHECK_INTERVAL), |topic, ()| topic.finish_visit(reply));
         }
-        if self.is_compacting() || self.is_compaction_due() {
+        if self.is_compacting() || self.is_compaction_due() || self.is_replicating() {
             return drop(reply.send(Ok(Visit::Busy)));
         }
         self.after_save(None, |topic| {
@@ -57,6 +57,7 @@ impl Topic {
     fn inactive_at_ms(&self) -> Option<u64> {
         let policy =
             self.config.inactivity.filter(|_| !self.has_clients() && self.pending.is_empty() && !self.keeps_keys())?;
+        self.geo.links.is_empty().then_some(())?;
         let (end, retention) = (self.log.segments.end(), self.config.retention);
         let is_spent = |cursor_backlog: u64| policy.with_caught_up_subscriptions && cursor_backlog == 0;
         self.subscriptions

@@ -32,6 +32,7 @@ pub(crate) struct Snapshot {
 impl TopicHandle {
     /// What has happened to a message. If the trace does not have who produced it, that is read from the message.
     pub async fn trace(&self, id: MessageId) -> Result<Trace, Error> {
+        let id = self.resolve(id).await?;
         let (began, key) = (Instant::now(), Id::from(id));
         let (view, snapshot) = loop {
             let mut snapshot = self.ask(move |topic| topic.trace_snapshot(key)).await?;

@@ -1,0 +1,152 @@
+//! How a replicator gets what its topic has for one remote region, and reports what has arrived.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::Notify;
+
+use super::wire::{Hello, Parcel, Replica, fingerprint};
+use crate::client::ClientKey;
+use crate::topic::Topic;
+use crate::{Entry, Error, Index, Limit, TopicHandle};
+
+/// Under a rate, a parcel has about this much time's worth.
+const RATE_SLICE: Duration = Duration::from_millis(100);
+
+/// Every call fails with [`Error::Unloading`] once the topic is gone, no longer has the link, or has another replicator.
+#[derive(Clone)]
+pub struct LinkHandle {
+    topic: TopicHandle,
+    remote: Arc<str>,
+    key: ClientKey,
+    news: Arc<Notify>,
+}
+
+/// A parcel that is ready, but for the remote's schema versions and the messages' own lists of clusters.
+#[derive(Debug, Default)]
+pub struct Draft {
+    pub parcel: Parcel,
+    pub sent: Sent,
+    /// More could have been put in.
+    pub is_full: bool,
+    /// The rate allows nothing more for this long.
+    pub pause: Duration,
+}
+
+/// What a parcel's receipt stands for.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Sent {
+    /// Where the next parcel starts.
+    pub through: Index,
+    pub(crate) last_stored_ms: u64,
+    pub(crate) cost: [u64; 2],
+    /// How many parcels with news of subscriptions are saved once it has its receipt.
+    pub(crate) saved: u64,
+}
+
+impl Draft {
+    pub fn has_news(&self) -> bool {
+        !self.parcel.progress.is_empty() || !self.parcel.deleted.is_empty()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.parcel.replicas.is_empty() && !self.has_news() && !self.parcel.wants_save
+    }
+
+    fn fill(&mut self, entries: Vec<Entry>, rate: Option<Limit>) {
+        let per_second = rate.map_or([None; 2], |rate| rate.per_second);
+        for entry in entries {
+            if self.pause >= RATE_SLICE {
+                self.is_full = true;
+                return;
+            }
+            (self.sent.through, self.sent.last_stored_ms) = (entry.index() + 1, entry.stored_ms());
+            if entry.tally.origin == 0 {
+                let cost = [0, 1].map(|lane| self.sent.cost[lane] + entry.cost()[lane]);
+                let seconds = [0, 1].map(|lane| per_second[lane].map_or(0.0, |rate| cost[lane] as f64 / rate));
+                let pause = Duration::try_from_secs_f64(seconds[0].max(seconds[1])).unwrap_or(Duration::MAX);
+                (self.sent.cost, self.pause) = (cost, pause);
+                self.parcel.replicas.push(Replica { ordinal: entry.tally.own() - 1, payload: entry.payload });
+            }
+        }
+    }
+}
+
+impl TopicHandle {
+    /// Becomes the replicator for a remote region of the topic's settings.
+    pub async fn link(&self, remote: &str) -> Result<LinkHandle, Error> {
+        let (remote, key): (Arc<str>, _) = (remote.into(), ClientKey::next());
+        let name = remote.clone();
+        let news = self.ask(move |topic| topic.claim_link(&name, key)).await?;
+        Ok(LinkHandle { topic: self.clone(), remote, key, news })
+    }
+}
+
+impl LinkHandle {
+    /// Returns when there may be something new, or the topic has ended.
+    pub async fn stirred(&self) {
+        tokio::select! {
+            () = self.news.notified() => {}
+            () = self.topic.ended() => {}
+        }
+    }
+
+    /// Whether the remote lacks anything.
+    pub async fn is_behind(&self) -> Result<bool, Error> {
+        self.ask(|topic, remote| Ok(topic.is_behind(remote))).await
+    }
+
+    /// Once what it says is saved.
+    pub async fn hello(&self) -> Result<Hello, Error> {
+        self.topic.saved().await?;
+        self.ask(|topic, _| Ok(topic.hello())).await
+    }
+
+    /// Starts to send after the remote's answer, and gives the first entry to read. It fails if the remote has entries
+    /// under this topic's name that the topic does not know, as after a restore; the topic then has a new name.
+    pub async fn begin(&self, answer: Hello) -> Result<Index, Error> {
+        let view = self.topic.ask(|topic| topic.view()).await?;
+        let mut has_diverged = false;
+        if let Some(mark) = answer.mark.filter(|mark| mark.next > view.segments.start().own()) {
+            let last = view.entry(view.search(|tally| tally.own() >= mark.next).await?).await?;
+            has_diverged = last.is_none_or(|last| fingerprint(&last.payload) != mark.fingerprint);
+        }
+        self.ask(move |topic, remote| topic.begin_link(remote, &answer, has_diverged)).await
+    }
+
+    /// About `max_bytes` of entries from `from` on; with 0, none.
+    pub async fn read(&self, from: Index, max_bytes: usize) -> Result<Draft, Error> {
+        let reading = self.ask(move |topic, remote| topic.read_for_link(remote, from, max_bytes)).await?;
+        let mut draft = Draft { sent: Sent { through: reading.from, ..Sent::default() }, ..Draft::default() };
+        let entries = match reading.view {
+            Some(view) => view.entries(reading.from, max_bytes).await?.into_iter().map(|(_, entry)| entry).collect(),
+            None => reading.entries,
+        };
+        draft.fill(entries, reading.rate);
+        draft.is_full |= max_bytes > 0 && draft.sent.through < reading.end;
+        Ok(draft)
+    }
+
+    /// Adds the news of subscriptions. With `settle` and none of that, it asks for earlier news to be saved.
+    pub async fn add_news(&self, draft: Draft, settle: bool) -> Result<Draft, Error> {
+        self.ask(move |topic, remote| topic.add_news(remote, draft, settle)).await
+    }
+
+    /// Reports the receipt of a parcel, and so of all before it.
+    pub async fn confirm(&self, sent: Sent) -> Result<(), Error> {
+        self.ask(move |topic, remote| topic.confirm_sent(remote, sent)).await
+    }
+
+    /// Reports that the connection has ended, or could not be made.
+    pub async fn interrupt(&self, problem: String) -> Result<(), Error> {
+        self.ask(|topic, remote| topic.interrupt_link(remote, problem)).await
+    }
+
+    async fn ask<T: Send + 'static>(
+        &self,
+        ask: impl FnOnce(&mut Topic, &str) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        let (remote, key) = (self.remote.clone(), self.key);
+        self.topic.ask(move |topic| topic.check_replicator(&remote, key).and_then(|()| ask(topic, &remote))).await
+    }
+}
