@@ -64,9 +64,9 @@ impl Home for Shared {
     }
 
     async fn schema(&self, topic: &TopicName, version: Bytes) -> Result<Option<Schema>, Error> {
-        match self.schema_of_version(topic, version).await {
+        match Shared::schema(self, topic, Some(version)).await {
             Err(Error::Refused(ServerError::TopicNotFound | ServerError::IncompatibleSchema, _)) => Ok(None),
-            found => found.map(Some),
+            found => found.map(|(schema, _)| Some(schema)),
         }
     }
 }

@@ -63,6 +63,7 @@ impl Shared {
             };
             scopes.into_iter().filter_map(bucket).collect()
         };
+        config.replication = self.replication(topic);
         config.rates.shared_publish = buckets(
             "publish",
             policies.and_then(|it| it.get(&TOTAL_PUBLISH_RATE)).map(|rate| rate.allowance()),
