@@ -91,6 +91,13 @@ def test_beyond_the_bound_a_namespaces_remainder_keeps_the_sums_right(own_server
     assert namespace not in scrape(url, params={"tenants": "false"}).text
 
 
+def test_hundreds_of_topics_are_all_there(server):
+    topic = server.new_topic()
+    server.admin("PUT", f"{topic}/partitions", 300)
+    server.consumer(topic)
+    shown(server.admin_url, "pulsar_consumers_count", 300, namespace="/".join(topic.split("/")[2:4]))
+
+
 def test_with_authentication_only_superusers_and_metrics_roles_see_tenants(secure_server, tmp_path):
     server = secure_server
     server.producer(server.start("--metrics-roles=scraper")).send(b"x")

@@ -110,7 +110,6 @@ def test_every_query_of_the_dashboard_has_data_and_every_metric_of_the_alerts(wa
 def test_a_killed_zone_raises_its_alert_until_it_is_back(watched):
     region, prometheus = watched
     until("the zones are known", lambda: len(prometheus.query("geminga_autorecovery_bookies_up")) == 6)
-    print(prometheus.alerts())
     until("nothing is amiss", lambda: {alert["alertname"] for alert in prometheus.alerts()} <= OF_THE_MACHINE)
     zone = region.nodes(cluster="c1", zone="b")
     region.kill(zone)

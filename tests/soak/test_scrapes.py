@@ -4,13 +4,15 @@ import random
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from http.client import HTTPConnection
 
 import pytest
 
 from rig.probes import is_healthy, resident_mb
-from rig.prometheus import scrape
+from rig.prometheus import Page, scrape
 from rig.security import port_of
-from rig.waiting import scaled
+from rig.waiting import PATIENCE_SECONDS, scaled
 
 pytestmark = pytest.mark.soak
 
@@ -40,7 +42,13 @@ def test_twenty_scrapers_of_ten_thousand_topics_are_served_in_time_and_hold_noth
     before_mb = resident_mb(url)
 
     def whole():
-        return scrape(url).sum("pulsar_subscriptions_count", namespace=namespace) == TOPICS
+        """Parses one metric only: the rest would hold the interpreter's lock, and so the calls that are timed."""
+        with closing(HTTPConnection("127.0.0.1", port_of(url), timeout=PATIENCE_SECONDS)) as line:
+            line.request("GET", "/metrics")
+            text = line.getresponse().read()
+        start = text.index(b"# TYPE pulsar_subscriptions_count")
+        page = Page(text[start : text.index(b"# HELP", start)].decode())
+        assert page.sum("pulsar_subscriptions_count", namespace=namespace) == TOPICS
 
     def hang_up():
         with socket.create_connection(("127.0.0.1", port_of(url))) as line:

@@ -20,6 +20,7 @@ use geminga_node::metrics::Page;
 use geminga_topic::{Meter, TopicHandle};
 use parking_lot::Mutex;
 use prometheus::IntGauge;
+use tokio::task::coop::unconstrained;
 use tokio::time::{Instant, timeout_at};
 
 use crate::Config;
@@ -73,7 +74,9 @@ impl Shared {
 
     async fn page(self: Arc<Self>) -> Page {
         let mut loaded = self.topics.loaded(|_| true);
-        loaded.retain(|(_, handle)| !handle.is_closed() && matches!(handle.loaded().now_or_never(), Some(Ok(()))));
+        // The runtime would otherwise say "not yet" for all but the first hundred or so, to make this task yield.
+        let is_loaded = |handle: &TopicHandle| matches!(unconstrained(handle.loaded()).now_or_never(), Some(Ok(())));
+        loaded.retain(|(_, handle)| !handle.is_closed() && is_loaded(handle));
         let deadline = Instant::now() + PATIENCE;
         let asked = futures::stream::iter(loaded).map(move |(name, handle)| read(name, handle, deadline));
         let mut readings: Vec<_> = asked.buffer_unordered(TOPICS_ASKED_AT_ONCE).collect().await;
