@@ -88,7 +88,7 @@ def nodes(cluster: Cluster, role: str) -> list[dict[str, str]]:
 
 
 def metric(node: dict[str, str], name: str) -> float:
-    with DIRECT.open(f"{node['http_url']}/metrics", timeout=30) as reply:
+    with DIRECT.open(f"{node['http_url']}/metrics?tenants=false", timeout=30) as reply:
         return next(
             float(line.split()[1]) for line in reply.read().decode().splitlines() if line.startswith(f"{name} ")
         )

@@ -19,8 +19,8 @@ def is_healthy(http_url):
 
 
 def metrics(http_url):
-    """Every sample, by its name and labels as they are written."""
-    reply = requests.get(f"{http_url}/metrics", timeout=30)
+    """Every sample that names no tenant, by its name and labels as they are written."""
+    reply = requests.get(f"{http_url}/metrics?tenants=false", timeout=30)
     reply.raise_for_status()
     samples = [line.rpartition(" ") for line in reply.text.splitlines() if not line.startswith("#")]
     return {series: float(value) for series, _, value in samples}

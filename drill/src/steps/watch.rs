@@ -163,7 +163,7 @@ pub(super) async fn topics_served(dialer: &Dialer, nodes: impl IntoIterator<Item
 }
 
 async fn metrics_of(dialer: &Dialer, node: &Node) -> Result<String, String> {
-    admin::call(dialer, Method::GET, &format!("{}/metrics", node.http_url), None)
+    admin::call(dialer, Method::GET, &format!("{}/metrics?tenants=false", node.http_url), None)
         .await
         .map_err(|error| error.to_string())
 }
