@@ -55,7 +55,8 @@ def test_the_rules_give_away_no_more_than_this(shop):
 
     assert set(rules.values()) == set(ALLOWED)
     assert having("authenticated") == {
-        ("GET", path) for path in ["/admin/geminga/openapi.json", "/admin/v2/clusters", "/admin/v2/brokers/version"]
+        ("GET", f"/admin/{path}")
+        for path in ["geminga/openapi.json", "geminga/v1/caller", "v2/clusters", "v2/brokers/version"]
     }
     assert {route for route in rules if "{tenant}" not in route[1]} <= having("authenticated", "superuser")
     # A producer changes nothing and reads no message, and a consumer changes only subscriptions.

@@ -10,8 +10,9 @@ use geminga_node::Dialer;
 use geminga_rpc::metastore::View;
 use parking_lot::Mutex;
 
-use super::Scene;
-use super::reports::Node;
+use super::reports::{Node, Roster};
+use super::{Answers, Scene};
+use crate::Error;
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -79,6 +80,16 @@ fn id_of(view: &View) -> Option<u64> {
 
 fn notes<const N: usize>(each: [(&str, bool); N]) -> Vec<String> {
     each.into_iter().filter(|(_, holds)| *holds).map(|(note, _)| note.to_owned()).collect()
+}
+
+impl Answers {
+    /// It reads no ledger, so it may be asked often.
+    pub async fn roster(&self) -> Result<Roster, Error> {
+        let (scene, members) = futures::future::join(self.scene(), self.metastore.members()).await;
+        let scene = scene?;
+        let nodes = scene.nodes(members);
+        Ok(Roster { fault_domain: scene.cluster.fault_domain.to_string(), cluster: scene.cluster.name, nodes })
+    }
 }
 
 impl Scene {

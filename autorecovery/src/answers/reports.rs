@@ -18,6 +18,14 @@ pub struct Status {
     pub unsafe_policies: Vec<PolicyProblem>,
 }
 
+/// The nodes of [`Status`] alone, which takes no audit.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Roster {
+    pub cluster: String,
+    pub fault_domain: String,
+    pub nodes: Vec<Node>,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Audit {
     pub ledgers: u64,

@@ -12,7 +12,7 @@ use axum::{Json, Router};
 use serde::{Deserialize, Serialize};
 
 use super::Answers;
-use super::reports::{Check, Decommission, Status};
+use super::reports::{Check, Decommission, Roster, Status};
 use crate::{Error, Settings};
 
 pub(crate) const API_PATH: &str = "/admin/geminga/v1";
@@ -29,13 +29,18 @@ pub(crate) struct Refusal {
 }
 
 pub fn routes(answers: Answers) -> Router {
+    let answers = Arc::new(answers);
+    // Only a metastore node itself says where it stands, so each is asked before it can be down.
+    let early = answers.clone();
+    tokio::spawn(async move { early.metastore.members().await });
     Router::new()
+        .route(&format!("{API_PATH}/nodes"), get(nodes))
         .route(&format!("{API_PATH}/status"), get(status))
         .route(&format!("{API_PATH}/check"), get(check))
         .route(&format!("{API_PATH}/autorecovery"), get(settings).post(set))
         .route(&format!("{API_PATH}/bookies/{{bookie}}/decommission"), get(progress).put(start).delete(cancel))
         .route_layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
-        .with_state(Arc::new(answers))
+        .with_state(answers)
 }
 
 impl IntoResponse for Error {
@@ -54,6 +59,10 @@ fn invalid(cause: impl ToString) -> Error {
     Error::Invalid(cause.to_string())
 }
 
+async fn nodes(State(answers): Shared) -> Answer<Roster> {
+    answers.roster().await.map(Json)
+}
+
 async fn status(State(answers): Shared) -> Answer<Status> {
     answers.status().await.map(Json)
 }
@@ -63,6 +72,9 @@ async fn status(State(answers): Shared) -> Answer<Status> {
 struct CheckQuery {
     /// Losses, with commas between them.
     without: String,
+    /// A lookup node has chosen the cluster by it.
+    #[serde(rename = "cluster")]
+    _cluster: Option<String>,
 }
 
 async fn check(State(answers): Shared, query: Result<Query<CheckQuery>, QueryRejection>) -> Answer<Check> {
@@ -83,6 +95,8 @@ async fn set(State(answers): Shared, body: Result<Bytes, BytesRejection>) -> Ans
 struct StartQuery {
     #[serde(default)]
     force: bool,
+    #[serde(rename = "cluster")]
+    _cluster: Option<String>,
 }
 
 async fn start(

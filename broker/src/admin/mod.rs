@@ -6,6 +6,7 @@ mod answer;
 mod brokers;
 mod bundles;
 mod call;
+mod caller;
 mod clusters;
 mod compaction;
 mod entries;
@@ -24,6 +25,7 @@ mod route;
 mod rules;
 mod schemas;
 mod search;
+mod segments;
 mod settings;
 mod spelling;
 mod stats;
@@ -31,6 +33,7 @@ mod subscriptions;
 mod tenants;
 mod topics;
 mod trace;
+mod traffic;
 
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
@@ -61,6 +64,7 @@ const MAX_REQUESTS_UNDER_WAY: usize = 1024;
 static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| {
     let modules = [
         brokers::routes(),
+        caller::routes(),
         clusters::routes(),
         tenants::routes(),
         namespaces::routes(),
@@ -68,6 +72,8 @@ static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| {
         topics::routes(),
         partitions::routes(),
         stats::routes(),
+        segments::routes(),
+        traffic::routes(),
         subscriptions::routes(),
         messages::routes(),
         search::routes(),

@@ -27,7 +27,7 @@ use Rule::*;
 type Rows = &'static [(&'static str, Rule, Rule)];
 
 const OF_TOPIC: Rows = &[
-    ("/partitions /properties /compaction", TopicUser, TenantAdmin),
+    ("/partitions /properties /compaction /segments", TopicUser, TenantAdmin),
     ("/stats /partitioned-stats /internalStats /partitioned-internalStats /internal-info", TopicUser, TenantAdmin),
     ("/subscriptions /lastMessageId /backlogSize /messageid/{timestamp}", Consumer, Consumer),
     ("/examinemessage /messages /ledger/{ledger}/entry/{entry}", Consumer, Consumer),
@@ -48,7 +48,7 @@ const OF_TOPIC: Rows = &[
 ];
 
 const OF_NAMESPACE: Rows = &[
-    ("/topics /bundles", NamespaceUser, TenantAdmin),
+    ("/topics /bundles /traffic /{bundle}/traffic", NamespaceUser, TenantAdmin),
     ("/ /backlogQuotaMap /property/{key} /property/{key}/{value}", TenantAdmin, TenantAdmin),
     ("/permissions/{role} /permissions/subscription/{subscription}", TenantAdmin, TenantAdmin),
     ("/permissions/{subscription}/{role}", TenantAdmin, TenantAdmin),
@@ -75,6 +75,7 @@ const RULES: &[(&str, Rows)] = &[
     ("/admin/v2/namespaces/{tenant}", &[("/", TenantAdmin, Superuser)]),
     ("/admin/v2/tenants", &[("/", Superuser, Superuser), ("/{tenant}", TenantAdmin, Superuser)]),
     ("/admin/geminga/v1/tenants/{tenant}", &[("/quota /usage", TenantAdmin, Superuser)]),
+    ("/admin/geminga/v1/caller", &[("/", Authenticated, Superuser)]),
     ("/admin", &[("/geminga/openapi.json /v2/clusters /v2/brokers/version", Authenticated, Superuser)]),
 ];
 

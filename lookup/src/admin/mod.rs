@@ -1,5 +1,6 @@
 //! The admin API of a region: each call goes to the cluster that it is about.
 
+mod caller;
 mod lists;
 mod own;
 mod tenants;
@@ -78,6 +79,7 @@ impl Call {
             allowed.map_err(|denied| Refusal::new(StatusCode::FORBIDDEN, denied.0))?;
         }
         match (&self.method, &parts[..]) {
+            (&Method::GET, ["admin", "geminga", "v1", "caller"]) => caller::describe(self).await,
             (_, ["admin", "geminga", "v1", rest @ ..]) if own::has(rest) => own::answer(self, rest).await,
             (_, ["admin", "geminga", "v1", "tenants", tenant, part]) => tenants::answer_part(self, tenant, part).await,
             (&Method::PUT | &Method::DELETE, ["admin", "v2", "namespaces", tenant, name]) => {
@@ -184,7 +186,7 @@ fn is_for_brokers_to_decide(method: &Method, parts: &[&str]) -> bool {
             method == Method::GET
         }
         ["admin", "v2", "clusters"] | ["admin", "v2", "brokers", "version"] => method == Method::GET,
-        ["admin", "geminga", "openapi.json"] => method == Method::GET,
+        ["admin", "geminga", "openapi.json"] | ["admin", "geminga", "v1", "caller"] => method == Method::GET,
         _ => false,
     }
 }
