@@ -29,7 +29,7 @@ export function zones(redraw, losses) {
     const [tone] = healthOf([it]);
     const isLost = losses && [`zone=${it.zone}`, `rack=${it.zone}/${it.rack}`, `node=${it.name}`].some(losses.has);
     const detail = it.goneAt
-      ? `since ${clock(it.goneAt)}`
+      ? `since ${clock(it.goneAt).slice(0, 5)}`
       : it.available_bytes != null && `${bytes(it.available_bytes)} free`;
     const content = [
       icon(it.role),
