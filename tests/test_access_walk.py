@@ -64,7 +64,9 @@ def test_the_rules_give_away_no_more_than_this(shop):
         "compatibility",
         "version",
     }
-    assert {route for route in rules if re.search("examinemessage|/entry/|/position/", route[1])} <= having("consumer")
+    # A trace has no body, key or property of its message.
+    with_messages = r"examinemessage|/messages$|/entry/(?!\{entry\}/trace$)|/position/"
+    assert {route for route in rules if re.search(with_messages, route[1])} <= having("consumer")
     assert all(method == "GET" or re.search("/subscription/|backlogSize", path) for method, path in having("consumer"))
     operators_own = r"/tenants/\{tenant\}(/quota)?$|bookieAffinity|/total|resource-quotas|/seal/|/split"
     assert {route for route in rules if route[0] != "GET" and re.search(operators_own, route[1])} <= having("superuser")
