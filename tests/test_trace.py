@@ -75,7 +75,8 @@ def test_the_policy_is_on_in_standalone_and_is_checked(server):
     server.admin("POST", route, {"enabled": False})
     until("tracing is off", lambda: kinds(server, topic, producer.send(b"x")) == ["produced"])
     told = attempt("trace", topic, "1:1", "--admin-url", server.admin_url).stderr
-    assert "neither a message 1:1" in told and "tracing is off" in told
+    assert "neither a message 1:1" in told
+    assert "tracing is off" in told
     assert "LEDGER:ENTRY" in refusal("trace", topic, "7", "--admin-url", server.admin_url)
 
 

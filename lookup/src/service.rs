@@ -1,5 +1,6 @@
 //! Starting a lookup node, and its background work.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -28,6 +29,9 @@ const RESIGN_PATIENCE: Duration = Duration::from_secs(2);
 pub struct Config {
     pub name: String,
     pub zone: String,
+    pub rack: String,
+    /// Some nodes of the region's metastore, which are asked about the others.
+    pub metastore: Vec<String>,
     pub max_connections: usize,
 }
 
@@ -53,6 +57,8 @@ pub(crate) struct Shared {
     pub jobs: Mirror<Arc<Job>>,
     /// The lease that it would coordinate under. It also tells whether the metastore is within reach.
     pub session: Mutex<Option<Arc<Session>>>,
+    /// The metastore's members by their addresses, as they were last seen.
+    pub members: Mutex<BTreeMap<String, crate::admin::nodes::Node>>,
     pub metrics: Metrics,
 }
 
@@ -87,7 +93,8 @@ pub async fn start_guarded(
         has_metastore: gauge("geminga_lookup_has_metastore", "1 while the region's metastore renews this node's lease"),
         unreachable_clusters: gauge("geminga_lookup_unreachable_clusters", "Clusters of which no broker answers"),
     };
-    Ok(Lookup(Arc::new(Shared { config, guard, node, meta, directory, jobs, session, metrics })))
+    let members = Mutex::default();
+    Ok(Lookup(Arc::new(Shared { config, guard, node, meta, directory, jobs, session, members, metrics })))
 }
 
 impl Lookup {
@@ -103,6 +110,7 @@ impl Lookup {
         background.spawn(shared.clone().accept(listener));
         background.spawn(shared.clone().keep_gateways());
         background.spawn(shared.clone().stand_for_coordinator());
+        background.spawn(shared.clone().announce());
         shared.node.set_ready(true);
         shared.node.shutdown.cancelled().await;
         background.shutdown().await;

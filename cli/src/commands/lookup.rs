@@ -1,6 +1,7 @@
 //! `geminga lookup`: one node of a region's lookup service.
 
 use geminga_lookup::Config;
+use geminga_model::Location;
 
 use crate::server::{AccessArgs, LateRoutes, ListenerArgs, MetastoreArgs, RoleArgs, Server};
 
@@ -40,7 +41,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let (name, routes) = (args.role.name(&pulsar), LateRoutes::default());
     let router = args.listeners.imply(routes.router(), &http);
     let server = Server::start("lookup", &name, args.role.dialer(), http, router)?;
-    let config = Config { name, zone: args.role.location().zone, max_connections: args.max_connections as usize };
+    let (Location { zone, rack }, metastore) = (args.role.location(), args.metastore.metastore.clone());
+    let config = Config { name, zone, rack, metastore, max_connections: args.max_connections as usize };
     let (meta, node) = (args.metastore.connect(&server.node.dialer)?, server.node.clone());
     let serve = async move {
         guard.show_metrics(&node);

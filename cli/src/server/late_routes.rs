@@ -12,10 +12,10 @@ use tower::ServiceExt;
 pub struct LateRoutes(Arc<OnceLock<Router>>);
 
 impl LateRoutes {
-    /// Answers every request with 503 until [`Self::open`] is called.
+    /// Serves the console's files, which need no credentials, and answers the rest with 503 until [`Self::open`] is called.
     pub fn router(&self) -> Router {
         let routes = self.0.clone();
-        Router::new().fallback(async move |request: Request| match routes.get() {
+        geminga_console::routes().fallback(async move |request: Request| match routes.get() {
             Some(routes) => routes.clone().oneshot(request).await.into_response(),
             None => {
                 let reason = serde_json::json!({"reason": "this node is starting; its log says what it waits for"});

@@ -2,6 +2,7 @@
 
 mod caller;
 mod lists;
+pub(crate) mod nodes;
 mod own;
 mod tenants;
 
@@ -80,6 +81,7 @@ impl Call {
         }
         match (&self.method, &parts[..]) {
             (&Method::GET, ["admin", "geminga", "v1", "caller"]) => caller::describe(self).await,
+            (&Method::GET, ["admin", "geminga", "v1", "region-nodes"]) => nodes::list(&self.shared).await,
             (_, ["admin", "geminga", "v1", rest @ ..]) if own::has(rest) => own::answer(self, rest).await,
             (_, ["admin", "geminga", "v1", "tenants", tenant, part]) => tenants::answer_part(self, tenant, part).await,
             (&Method::PUT | &Method::DELETE, ["admin", "v2", "namespaces", tenant, name]) => {

@@ -15,6 +15,7 @@ const ROUTES: &[(&str, &str, &str)] = &[
     ("GET", "clusters/{cluster}", "One cluster"),
     ("PATCH", "clusters/{cluster}", "Label, weigh, dedicate, cordon, drain or open a cluster"),
     ("DELETE", "clusters/{cluster}", "Take an empty cluster out of the region"),
+    ("GET", "region-nodes", "The lookup nodes, and the members of the region's metastore"),
     ("GET", "routes", "Every route"),
     ("GET", "routes/{scope}", "The cluster that a tenant or namespace is routed to"),
     ("PUT", "routes/{scope}", "Choose the cluster of one that does not exist yet"),
