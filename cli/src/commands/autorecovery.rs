@@ -34,6 +34,7 @@ pub enum Command {
 #[command(after_help = "Examples:
   geminga autorecovery set --repair off
   geminga autorecovery set --repair on --for 2h --rate 200MiB
+  geminga autorecovery set --maintenance 1h --maintenance-delay 15m
   geminga autorecovery set --admin-url http://broker-a1:8080 --delay 10m")]
 pub struct SetArgs {
     #[command(flatten)]
@@ -53,6 +54,12 @@ pub struct SetArgs {
     /// Time between audits of every entry of every ledger; at first 1h
     #[arg(long, value_name = "DURATION", value_parser = values::duration)]
     audit_interval: Option<Duration>,
+    /// Have repair on for this long, and then go back to the other settings; 0s, --repair or --delay ends it early
+    #[arg(long, value_name = "DURATION", value_parser = values::duration)]
+    maintenance: Option<Duration>,
+    /// Least delay during --maintenance, so that a bookie that restarts is not given up
+    #[arg(long, value_name = "DURATION", requires = "maintenance", value_parser = values::duration)]
+    maintenance_delay: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -78,6 +85,8 @@ pub async fn set(Command::Set(args): Command) -> anyhow::Result<()> {
         delay_ms: millis(args.delay),
         bytes_per_second: args.rate,
         audit_interval_ms: millis(args.audit_interval),
+        maintenance_ms: millis(args.maintenance),
+        maintenance_delay_ms: millis(args.maintenance_delay),
     };
     let settings = args.admin.client.set(change).await?;
     if args.admin.json { output::json(&settings) } else { output::line(describe(&settings)) }
@@ -87,9 +96,12 @@ pub fn describe(settings: &Settings) -> String {
     let time = |ms| humantime::format_duration(Duration::from_millis(ms));
     let (now, later) = if settings.repair { ("on", "off") } else { ("off", "on") };
     let window = settings.window_left_ms.map(|ms| format!(" for {}, then {later}", time(ms.next_multiple_of(1000))));
+    let maintenance = settings
+        .maintenance_left_ms
+        .map(|ms| format!(" in a maintenance window of {}", time(ms.next_multiple_of(1000))));
     format!(
         "Repair is {now}{}; delay {}, rate {}/s, full audit every {}.",
-        window.unwrap_or_default(),
+        maintenance.or(window).unwrap_or_default(),
         time(settings.delay_ms),
         ByteSize(settings.bytes_per_second),
         time(settings.audit_interval_ms)
