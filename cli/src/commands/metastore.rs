@@ -24,10 +24,17 @@ pub struct Args {
     data_dir: PathBuf,
     /// This node's number in --peers
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
-    id: u64,
+    #[arg(required_unless_present = "members")]
+    id: Option<u64>,
     /// Every node of the metastore, this one included; the same list on each
-    #[arg(long, value_name = "ID=HOST:PORT,...", required = true, value_delimiter = ',', value_parser = peer)]
+    #[arg(long, value_name = "ID=HOST:PORT,...", value_delimiter = ',', value_parser = peer)]
+    #[arg(required_unless_present = "members")]
     peers: Vec<(u64, String)>,
+    /// In place of --id and --peers, every node's address, this one's included. The node then finds its own id, joins
+    /// by itself, and replaces the member that had its address. One that was removed erases its directory first
+    #[arg(long, value_name = "HOST:PORT,...", value_delimiter = ',', value_parser = values::address)]
+    #[arg(conflicts_with_all = ["id", "peers"])]
+    members: Vec<String>,
     /// Port for the other nodes of the cluster
     #[arg(long, default_value_t = 7100)]
     port: u16,
@@ -70,7 +77,15 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let name = args.role.name(&listener);
     let server = Server::start("metastore", &name, args.role.dialer(), http, Router::new())?;
     let cluster = new_cluster(&args.cluster, args.cluster_number, args.fault_domain);
-    let config = Config { name, ..Config::new(args.data_dir, args.id, peers, args.role.location(), cluster) };
+    let config =
+        Config { name, ..Config::new(args.data_dir, args.id.unwrap_or(0), peers, args.role.location(), cluster) };
     let node = server.node.clone();
-    server.run(async move { Ok(geminga_metastore::run(config, node, listener).await?) }).await
+    server
+        .run(async move {
+            match args.id {
+                Some(_) => Ok(geminga_metastore::run(config, node, listener).await?),
+                None => Ok(geminga_metastore::admin::run_among(&args.members, config, node, listener).await?),
+            }
+        })
+        .await
 }

@@ -12,8 +12,9 @@ use std::error::Error as _;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use clap::builder::Resettable;
 use clap::parser::ValueSource;
-use clap::{Arg, ArgMatches, Command, Parser};
+use clap::{Arg, ArgMatches, Command, Id, Parser};
 use geminga_model::nearest_name;
 
 use crate::output;
@@ -151,7 +152,8 @@ fn is_server(command: &Command) -> bool {
 }
 
 fn nothing_required(command: Command) -> Command {
-    let command = if is_server(&command) { command.mut_args(|arg| arg.required(false)) } else { command };
+    let optional = |arg: Arg| arg.required(false).required_unless_present(Resettable::<Id>::Reset);
+    let command = if is_server(&command) { command.mut_args(optional) } else { command };
     command.mut_subcommands(nothing_required)
 }
 

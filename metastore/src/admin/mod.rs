@@ -3,12 +3,14 @@
 mod backup;
 mod members;
 mod restore;
+mod seat;
 
 pub use backup::Backup;
 use geminga_meta::Leader;
 use geminga_node::Dialer;
 pub use members::{Member, Role};
 pub use restore::{Restored, restore};
+pub use seat::run_among;
 
 use crate::Error;
 
