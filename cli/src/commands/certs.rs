@@ -41,8 +41,8 @@ enum Action {
         /// For --node-cert
         #[arg(long, group = "holder")]
         node: bool,
-        /// For --tls-cert, with every name and address at which clients reach the server
-        #[arg(long, value_name = "HOST,...", group = "holder", value_delimiter = ',', value_parser = values::host)]
+        /// For --tls-cert, with every name and address at which clients reach the server; *.DOMAIN is any one in it
+        #[arg(long, value_name = "HOST,...", group = "holder", value_delimiter = ',', value_parser = host)]
         host: Vec<String>,
         /// For a client with this role
         #[arg(long, group = "holder", value_parser = role)]
@@ -54,6 +54,10 @@ enum Action {
         #[arg(long, value_name = "STEM")]
         out: PathBuf,
     },
+}
+
+fn host(text: &str) -> Result<String, String> {
+    values::host(text.strip_prefix("*.").unwrap_or(text)).map(|_| text.to_owned())
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {

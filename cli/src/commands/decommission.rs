@@ -71,7 +71,7 @@ pub async fn run(Command::Decommission(args): Command) -> anyhow::Result<()> {
 }
 
 /// Returns once the bookie is drained, all that is left is blocked, or someone has cancelled.
-async fn follow(client: &Client, mut progress: Decommission) -> anyhow::Result<Decommission> {
+pub async fn follow(client: &Client, mut progress: Decommission) -> anyhow::Result<Decommission> {
     output::note(format_args!("Draining bookie {}. That goes on if this command is interrupted.", progress.name));
     let bar = ProgressBar::new(progress.ledgers_at_start);
     bar.set_style(ProgressStyle::with_template("{wide_bar} {pos}/{len} ledgers, {msg}")?);

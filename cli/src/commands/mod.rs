@@ -10,6 +10,7 @@ mod completion;
 mod consume;
 mod decommission;
 mod drill;
+mod kube;
 mod local;
 mod lookup;
 mod metastore;
@@ -37,6 +38,7 @@ pub enum Command {
     Status(status::Args),
     Check(check::Args),
     Local(local::Args),
+    Kube(kube::Args),
     Tenants(admin::tenants::Args),
     Namespaces(admin::namespaces::Args),
     Topics(admin::topics::Args),
@@ -82,6 +84,7 @@ impl Command {
             Self::Broker(args) => broker::run(args).await,
             Self::Standalone(args) => standalone::run(args).await,
             Self::Local(args) => local::run(args).await,
+            Self::Kube(args) => kube::run(args).await,
             Self::Tenants(args) => admin::tenants::run(args).await,
             Self::Namespaces(args) => admin::namespaces::run(args).await,
             Self::Topics(args) => admin::topics::run(args).await,

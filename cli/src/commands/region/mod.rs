@@ -21,7 +21,12 @@ const OUTAGE_PATIENCE: Duration = Duration::from_secs(60);
 
 impl AdminArgs {
     /// `()` for a body is none.
-    async fn region<T: DeserializeOwned>(&self, method: Method, path: &str, body: impl Serialize) -> anyhow::Result<T> {
+    pub(super) async fn region<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        body: impl Serialize,
+    ) -> anyhow::Result<T> {
         let answer = self.call(method, &format!("{API_PATH}/{path}"), serde_json::to_value(body)?).await;
         let remedy = |error| match has_status(&error, StatusCode::NOT_IMPLEMENTED) {
             true => advise(StatusCode::NOT_IMPLEMENTED, "give --admin-url a lookup node's URL, not a broker's")(error),

@@ -1,0 +1,94 @@
+//! `geminga kube prepare`: what must be so before Helm changes anything.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, bail};
+
+use super::api::Object;
+use super::health;
+use super::patience::{Setback, persist, unless};
+use super::release::{BOOKIE, METASTORE, ROLE_LABEL, Release, ReleaseArgs, pod_at, pods_of};
+use crate::output;
+
+/// This, then a key of `--fixed`, is an annotation of a StatefulSet.
+const FIXED_PREFIX: &str = "fixed.geminga/";
+
+/// Before a change: refuse what cannot change, empty the bookies that it removes, and remove its metastore members
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example:
+  geminga kube prepare --api-server kubernetes.default.svc:443 --namespace queues --selector release=east \\
+    --sets east-metastore-a=1,east-bookie-a=2,east-broker-a=1 --fixed clusterName=east \\
+    --metastore meta-a:7100 --admin-url http://east:8080")]
+pub struct Args {
+    /// Refuse if a StatefulSet's annotation fixed.geminga/KEY has another value; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = fixed)]
+    fixed: Vec<(String, String)>,
+    #[command(flatten)]
+    release: ReleaseArgs,
+}
+
+fn fixed(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned())).ok_or("write KEY=VALUE")
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let release = Release::new(args.release)?;
+    let look = async || Ok((release.api.sets().await?, release.api.pods().await?));
+    let (sets, pods) = persist("Kubernetes", release.patience, look).await?;
+    check_fixed(&sets, &args.fixed)?;
+    // A change that removes nothing needs nothing of the cluster, so it can mend one that is broken.
+    let mut leaving = leaving(&sets, &pods, |pod| release.plans(pod));
+    let [bookies, members] = [BOOKIE, METASTORE].map(|role| leaving.remove(role).unwrap_or_default());
+    if !members.is_empty() {
+        let those_that_stay_are_well = async || {
+            let all = release.metastore.members().await?;
+            let staying = all.iter().filter(|member| release.plans(pod_at(&member.address)));
+            if staying.clone().next().is_none() {
+                let refusal = anyhow::anyhow!("no member of the metastore would stay; change one zone at a time");
+                return Err(Setback::Lasting(refusal));
+            }
+            unless(health::of_metastore(staying))
+        };
+        persist("the members that stay", release.patience, those_that_stay_are_well).await?;
+    }
+    if !bookies.is_empty() {
+        release.drain(&bookies).await.context("no bookie is removed")?;
+    }
+    if !members.is_empty() {
+        release.remove_members(|pod| members.contains(pod)).await?;
+    }
+    output::line(format_args!("{} bookies and {} metastore members can go.", bookies.len(), members.len()))
+}
+
+pub(super) fn check_fixed(sets: &[Object], fixed: &[(String, String)]) -> anyhow::Result<()> {
+    for (key, wanted) in fixed {
+        let annotation = format!("{FIXED_PREFIX}{key}");
+        if let Some(set) =
+            sets.iter().find(|set| set.metadata.annotations.get(&annotation).is_some_and(|it| it != wanted))
+        {
+            bail!(
+                "{key} is {:?} in {}, and an upgrade cannot make it {wanted:?}; put it back, or see \"What an upgrade \
+                 cannot change\" in docs/kubernetes.md",
+                set.metadata.annotations[&annotation],
+                set.metadata.name
+            );
+        }
+    }
+    Ok(())
+}
+
+/// By role, the pods that exist or are about to, and are not planned.
+pub(super) fn leaving<'a>(
+    sets: &'a [Object],
+    pods: &'a [Object],
+    plans: impl Fn(&str) -> bool,
+) -> BTreeMap<&'a str, BTreeSet<String>> {
+    let wanted = sets.iter().flat_map(|set| pods_of(&set.metadata.name, set.spec.replicas).map(move |pod| (set, pod)));
+    let mut leaving = BTreeMap::<_, BTreeSet<_>>::new();
+    for (object, pod) in wanted.chain(pods.iter().map(|pod| (pod, pod.metadata.name.clone()))) {
+        if !plans(&pod) {
+            leaving.entry(object.label(ROLE_LABEL)).or_default().insert(pod);
+        }
+    }
+    leaving
+}

@@ -1,0 +1,130 @@
+//! The decisions of a change, apart from Kubernetes. `tests/operate/` runs them against it.
+
+use geminga_autorecovery::reports::Status;
+use geminga_metastore::admin::{Member, Role};
+use serde_json::json;
+
+use super::api::Object;
+use super::health;
+use super::prepare::{check_fixed, leaving};
+use super::release::ROLE_LABEL;
+use super::roll::{Next, next};
+
+fn set(name: &str, replicas: u16) -> Object {
+    let annotations = json!({ "fixed.geminga/clusterName": "east" });
+    let metadata =
+        json!({ "name": name, "generation": 2, "labels": { ROLE_LABEL: "bookie" }, "annotations": annotations });
+    let status = json!({ "observedGeneration": 2, "updateRevision": "new" });
+    serde_json::from_value(json!({ "metadata": metadata, "spec": { "replicas": replicas }, "status": status })).unwrap()
+}
+
+/// Each is its name, its revision, and `up`, `down` or `ending`.
+fn pods(text: &str) -> Vec<Object> {
+    let pod = |text: &str| {
+        let [name, revision, state] = text.split(' ').collect::<Vec<_>>()[..] else { panic!("{text}") };
+        let labels = json!({ ROLE_LABEL: "bookie", "controller-revision-hash": revision });
+        let metadata =
+            json!({ "name": name, "labels": labels, "deletionTimestamp": (state == "ending").then_some("now") });
+        let ready = json!({ "type": "Ready", "status": if state == "down" { "False" } else { "True" } });
+        serde_json::from_value(json!({ "metadata": metadata, "status": { "conditions": [ready] } })).unwrap()
+    };
+    text.split(", ").map(pod).collect()
+}
+
+fn step_among(sets: &[Object], text: &str) -> String {
+    match next(&[("a".into(), 1), ("b".into(), 1)], sets, &pods(text), |pod| {
+        pod.label("controller-revision-hash") == "bad"
+    }) {
+        Ok(Next::Wait(obstacle)) => format!("wait: {}", obstacle.split(';').next().unwrap()),
+        Ok(Next::Delete(pod)) => format!("delete {}", pod.metadata.name),
+        Ok(Next::Evict(pod)) => format!("evict {}", pod.metadata.name),
+        Ok(Next::Done) => "done".into(),
+        Err(error) => error.to_string(),
+    }
+}
+
+fn step(text: &str) -> String {
+    step_among(&[set("b", 1), set("a", 1)], text)
+}
+
+#[test]
+fn a_zone_rolls_only_when_the_one_before_is_back() {
+    assert_eq!(step("b-0 old up, a-0 old up"), "evict a-0");
+    for first in ["a-0 old ending, ", "", "a-0 new down, "] {
+        assert_eq!(step(&format!("{first}b-0 old up")), "wait: a-0 is not ready");
+    }
+    assert_eq!(step("a-0 new up, a-1 old ending, b-0 old up"), "wait: a-1 has not gone yet");
+    assert_eq!(step("a-0 new up, b-0 old up"), "evict b-0");
+    assert_eq!(step("a-0 new up, b-0 new up"), "done");
+}
+
+#[test]
+fn a_rollback_begins_with_the_pod_that_is_broken() {
+    assert_eq!(step("a-0 old up, b-0 bad down"), "delete b-0");
+    assert_eq!(step("a-0 new down, b-0 old down"), "wait: a-0 is not ready");
+}
+
+#[test]
+fn a_member_that_only_lacks_a_leader_is_not_broken() {
+    let members = |applied: [Option<u64>; 3]| -> Vec<_> {
+        let member = |(id, applied)| Member {
+            id,
+            address: format!("m{id}.pods:7100"),
+            role: Role::Voter,
+            location: None,
+            applied,
+        };
+        (1..).zip(applied).map(member).collect()
+    };
+    assert!(health::is_needed(&members([None, Some(5), Some(5)]), "m2", |pod| pod == "m3"));
+    assert!(!health::is_needed(&members([Some(5), Some(5), Some(5)]), "m2", |pod| pod != "m2"));
+    assert!(!health::is_needed(&members([None, None, Some(5)]), "m2", |_| false));
+}
+
+#[test]
+fn a_stale_revision_and_a_stale_plan_are_not_acted_on() {
+    let mut unseen = set("b", 1);
+    unseen.metadata.generation += 1;
+    assert!(step_among(&[set("a", 1), unseen], "a-0 new up, b-0 new up").starts_with("wait"));
+    assert!(step_among(&[set("a", 1), set("b", 2)], "a-0 old up, b-0 old up").contains("taken over"));
+}
+
+#[test]
+fn a_pod_leaves_whether_or_not_it_runs_or_has_a_statefulset() {
+    let (sets, pods) = ([set("a", 2)], pods("a-0 old up, c-0 old up"));
+    assert_eq!(Vec::from_iter(&leaving(&sets, &pods, |pod| pod == "a-0")["bookie"]), ["a-1", "c-0"]);
+}
+
+#[test]
+fn what_is_fixed_cannot_change() {
+    let check = |key: &str, value: &str| check_fixed(&[set("a", 1)], &[(key.into(), value.into())]);
+    assert!(check("clusterName", "east").is_ok() && check("newer", "x").is_ok());
+    assert!(check("clusterName", "west").unwrap_err().to_string().starts_with("clusterName is \"east\" in a"));
+}
+
+#[test]
+fn a_member_that_is_down_or_behind_holds_the_others_back() {
+    let member = |role, applied| Member { id: 1, address: "m-0.pods:7100".into(), role, location: None, applied };
+    let with = |role, applied| health::of_metastore([member(Role::Leader, Some(5000)), member(role, applied)].iter());
+    assert_eq!(with(Role::Voter, Some(4990)), None);
+    assert_eq!(with(Role::Voter, None).unwrap(), "the metastore's member m-0 does not answer");
+    assert!(with(Role::Voter, Some(10)).is_some() && with(Role::Learner, Some(5000)).is_some());
+}
+
+#[test]
+fn a_bookie_that_lacks_copies_holds_the_others_back() {
+    let with = |up: bool, short: u64, copies_count| {
+        let status: Status = serde_json::from_value(json!({
+            "cluster": "east", "fault_domain": "zone", "ledgers": 9, "open_ledgers": 0, "misplaced_ledgers": 0,
+            "under_replicated_ledgers": short, "unavailable_ledgers": 0, "bytes_to_repair": 0, "problems": [],
+            "settings": { "repair": true, "delay_ms": 0, "bytes_per_second": 0, "audit_interval_ms": 0 },
+            "nodes": [{ "name": "a-0", "role": "bookie", "zone": "a", "rack": "", "up": up, "notes": [] }],
+            "unsafe_policies": [],
+        }))
+        .unwrap();
+        health::of_bookies(&status, ["a-0"].into_iter(), copies_count)
+    };
+    assert_eq!((with(true, 0, true), with(true, 2, false)), (None, None));
+    assert_eq!(with(true, 2, true).unwrap(), "2 ledgers are under-replicated");
+    assert_eq!(with(false, 0, false).unwrap(), "the brokers do not reach bookie a-0");
+}
