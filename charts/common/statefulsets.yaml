@@ -102,7 +102,7 @@ spec:
             {{- if and $isExternal (eq $role.name "broker") }}
             - --advertised-listeners=external:{{ include "geminga.serviceScheme" $ }}://$(POD_NAME).{{ $.Values.external.domain }}:6651
             {{- end }}
-            {{- $log := dict "log" $.Values.log.level "log-format" (without (list $.Values.log.format) "text") }}
+            {{- $log := dict "log" $.Values.log.level "log-format" $.Values.log.format }}
             {{- include "geminga.flags" (merge (deepCopy $values.config) (default dict $role.flags) $log) | indent 12 }}
           ports:
             {{- range $name, $port := $role.ports }}

@@ -83,8 +83,8 @@ monitoring:
 
 # The hooks that carry out a change.
 rollout:
-  # Every pod must have been ready for this long before the next is replaced.
-  pause: 10s
+  # Every pod must have been ready for this long before the next is replaced, since DNS caches keep its old address.
+  pause: 30s
   # A hook fails after waiting this long for any one thing, or after the deadline in all.
   patience: 30m
   deadlineSeconds: 86400

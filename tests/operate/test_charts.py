@@ -26,7 +26,12 @@ ONE_ZONE = {"allowUnsafeLayout": True, "zones": ["a"], "metastore.layout": "sing
 
 @pytest.fixture(scope="module")
 def kubernetes(tmp_path_factory):
-    with closing(Kubernetes(tmp_path_factory.mktemp("kubernetes"))) as kubernetes:
+    with (
+        pytest.MonkeyPatch.context() as patch,
+        closing(Kubernetes(tmp_path_factory.mktemp("kubernetes"))) as kubernetes,
+    ):
+        # The pods' names mean nothing to a proxy.
+        patch.setenv("no_proxy", "*")
         kubernetes.start()
         yield kubernetes
 
@@ -124,12 +129,18 @@ def test_a_secure_region_loses_nothing_through_a_config_change_and_a_scale_in(si
         assert [it["id"] for it in east.nodes("bookie").values()] == [it["id"] for it in bookies.values()]
         assert east.ask("autorecovery", "set")["maintenance_left_ms"] > 0
 
-        # Whichever of zone a's bookies holds the ledgers now, the one that leaves must hold some.
-        while not east.nodes("bookie")["east-bookie-a-1"]["ledgers"]:
-            send(east.producer(east.new_topic(retention={"retentionTimeInMinutes": -1, "retentionSizeInMB": -1})), [0])
+        def add_a_ledger():
+            topic = east.new_topic()
+            east.consumer(topic).close()
+            send(east.producer(topic), [0])
+
+        def ledgers_of(bookie):
+            return east.nodes("bookie")[bookie]["ledgers"]
+
+        until("the bookie that is to leave holds something", lambda: ledgers_of("east-bookie-a-1") or add_a_ledger())
         held_at_its_end = {}
         pods.forget()
-        pods.before_end = lambda name: held_at_its_end.update({name: east.nodes("bookie")[name]["ledgers"]})
+        pods.before_end = lambda name: held_at_its_end.update({name: ledgers_of(name)})
         east.upgrade({"bookie.inZone.a": 1})
         traffic.progress()
         assert held_at_its_end == {"east-bookie-a-1": 0}
@@ -279,3 +290,13 @@ def test_a_release_that_is_installed_again_has_its_messages_and_can_join_a_regio
     east.upgrade({"log.level": "debug"})
     region.upgrade({"lookup.config.max-connections": 100})
     assert region.ask("clusters", "list")[0]["state"] == "open"
+
+    # The manual's way to larger disks.
+    site.pods.forget()
+    site.namespace.call(
+        "DELETE", "statefulsets?labelSelector=app.kubernetes.io/instance=east", {"propagationPolicy": "Orphan"}
+    )
+    until("only the region has StatefulSets", lambda: len(site.namespace.all("statefulsets")) == 2)
+    east.upgrade({"bookie.storage.size": "1Ti", "bookie.perZone": 2})
+    claim = site.namespace.all("persistentvolumeclaims")["data-east-bookie-a-1"]
+    assert (claim["spec"]["resources"]["requests"]["storage"], site.pods.ended) == ("1Ti", [])

@@ -21,7 +21,7 @@ SYSTEM = ["/usr", "/bin", "/lib", "/lib64", "/dev", "/proc", "/etc/hosts", "/etc
 
 @contextmanager
 def own_names(folder):
-    """Gives this thread, and all that it starts, a hosts file in place of DNS. Yields a function that sets its names."""
+    """Gives this thread, and all that it starts, a hosts file in place of DNS. Yields a function that fills it."""
     hosts, switch = folder / "hosts", folder / "nsswitch.conf"
 
     def publish(names):

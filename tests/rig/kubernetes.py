@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import secrets
 import signal
 import subprocess
@@ -132,7 +133,7 @@ class Namespace:
 
     def path(self, what):
         """`what` is a kind, as in `pods`, or goes on from there, as in `pods/NAME/status`."""
-        return f"{GROUPS.get(what.split('/')[0], 'api/v1')}/namespaces/{self.name}/{what}"
+        return f"{GROUPS.get(re.split('[/?]', what)[0], 'api/v1')}/namespaces/{self.name}/{what}"
 
     def request(self, method, what, body=None, **options):
         return self.kubernetes.request(method, self.path(what), body, **options)

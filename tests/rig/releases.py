@@ -22,7 +22,7 @@ class Release(Service):
         self.site, self.name, self.chart = site, name, chart
         host = f"{name}.{site.domain}"
         super().__init__(f"{self.schemes[0]}://{host}:6650", f"{self.schemes[1]}://{host}:8080")
-        local = {"bind": "pod", "kubernetes.apiServer": site.namespace.kubernetes.address, "log.format": "text"}
+        local = {"bind": "pod", "kubernetes.apiServer": site.namespace.kubernetes.address}
         quick = {"rollout.pause": "0s", "rollout.patience": f"{PATIENCE_SECONDS}s"}
         self.values = merged({}, local | quick | site.values | changes)
 
@@ -86,11 +86,15 @@ class Site:
             geminga("certs", "create-ca", "--out", folder / ca)
             geminga("certs", "issue", "--ca", folder / ca, *holder, "--out", folder / name)
             self.secret(f"geminga-{name}", {"tls.crt": f"{name}.pem", "tls.key": f"{name}.key", "ca.crt": f"{ca}.pem"})
-        geminga("tokens", "create-secret-key", "--out", folder / "token.key")
-        self.secret("geminga-tokens", {"token.key": "token.key"})
-        token = geminga("tokens", "create", "--secret-key", folder / "token.key", "--role", "admin")
+        geminga(
+            "tokens", "create-key-pair", "--private-key", folder / "private.key", "--public-key", folder / "token.pub"
+        )
+        token = geminga("tokens", "create", "--private-key", folder / "private.key", "--role", "admin")
         (folder / "admin.token").write_text(token)
-        self.kind, self.values = SecureRelease, {"security.tokens": {"publicKeys": [], "secretKeys": ["token.key"]}}
+        # Commands use that token, and `Secured` signs its own with a secret key.
+        geminga("tokens", "create-secret-key", "--out", folder / "token.key")
+        self.secret("geminga-tokens", {"token.pub": "token.pub", "token.key": "token.key"})
+        self.kind, self.values = SecureRelease, {"security.tokens.secretKeys": ["token.key"]}
 
     def secret(self, name, files):
         data = {key: base64.b64encode((self.folder / file).read_bytes()).decode() for key, file in files.items()}
@@ -108,6 +112,9 @@ class Site:
 
 @contextmanager
 def running_site(namespace, folder):
-    with own_names(folder) as publish, closing(Pods(namespace, folder, publish)) as pods:
-        with closing(Site(namespace, pods, folder)) as site:
-            yield site
+    with (
+        own_names(folder) as publish,
+        closing(Pods(namespace, folder, publish)) as pods,
+        closing(Site(namespace, pods, folder)) as site,
+    ):
+        yield site

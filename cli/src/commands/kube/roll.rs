@@ -31,7 +31,7 @@ const BROKEN_AFTER: Duration = Duration::from_secs(10);
     --admin-url http://east:8080 --region-url http://region:8080")]
 pub struct Args {
     /// Time for which every pod must have been ready before the next one is replaced
-    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = values::duration)]
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = values::duration)]
     pause: Duration,
     /// Least time that a bookie must be absent, while pods are replaced, before its copies are made again
     #[arg(long, value_name = "DURATION", default_value = "15m", value_parser = values::duration)]
