@@ -20,6 +20,7 @@ async fn the_first_releases_settings_are_read_and_a_newer_ones_are_kept() {
     let put = |txn: Txn, (name, value)| txn.put(format!("{SETTINGS_PREFIX}{name}"), value);
     _ = rig.cluster.meta.commit(stored.into_iter().fold(Txn::new(), put)).await.unwrap();
     let first = Settings {
+        maintenance_left_ms: None,
         repair: false,
         window_left_ms: None,
         delay_ms: 5000,

@@ -24,7 +24,7 @@ const IDENTITY_FILE: SmallFile = SmallFile { magic: *b"GMMS", version: 1 };
 
 /// The directory's identity. One that has joined no group takes this id and cluster; any other must have them.
 pub fn identify(disk: &dyn Disk, id: u64, cluster: Cluster, new_disk: u64) -> Result<Identity, Error> {
-    let Some((_, stored)) = IDENTITY_FILE.load(disk, IDENTITY)? else {
+    let Some(stored) = stored_identity(disk)? else {
         let stray = disk.list()?.into_iter().find(|name| ![RESTORED, "identity.new"].contains(&name.as_str()));
         return match stray {
             Some(name) => Err(Error::Invalid(format!(
@@ -33,7 +33,6 @@ pub fn identify(disk: &dyn Disk, id: u64, cluster: Cluster, new_disk: u64) -> Re
             None => store_identity(disk, Identity { id, disk: new_disk, group: 0, cluster: Some(cluster) }),
         };
     };
-    let stored = Identity::decode(stored).map_err(|_| Error::Lost("the file \"identity\" is damaged".into()))?;
     let (has, given) = (flags(stored.cluster.as_ref()), flags(Some(&cluster)));
     if stored.id == id && has == given {
         Ok(stored)
@@ -60,6 +59,20 @@ pub fn join(disk: &dyn Disk, identity: Identity, base: u64) -> Result<Identity, 
     }
     Log::create(disk, identity.disk, base)?;
     store_identity(disk, identity)
+}
+
+pub fn stored_identity(disk: &dyn Disk) -> Result<Option<Identity>, Error> {
+    let stored = IDENTITY_FILE.load(disk, IDENTITY)?.map(|(_, stored)| Identity::decode(stored));
+    stored.transpose().map_err(|_| Error::Lost("the file \"identity\" is damaged".into()))
+}
+
+/// Empties a directory. The identity goes last, so that one whose erasure is cut short is known again.
+pub fn erase(disk: &dyn Disk) -> Result<(), Error> {
+    for name in disk.list()?.iter().filter(|name| *name != IDENTITY) {
+        disk.remove(name)?;
+    }
+    disk.sync_directory()?;
+    Ok(disk.remove(IDENTITY)?)
 }
 
 fn store_identity(disk: &dyn Disk, identity: Identity) -> Result<Identity, Error> {
