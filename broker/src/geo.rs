@@ -22,7 +22,8 @@ pub(crate) struct Windows(Mutex<BTreeMap<String, Window>>);
 impl Shared {
     pub(crate) fn replication(&self, topic: &TopicName) -> Replication {
         let (region, cluster_number) = (self.catalog.region().to_owned(), self.cluster.number.get());
-        let own = Replication { region, cluster_number, remotes: self.catalog.remotes(topic), ..Replication::default() };
+        let own =
+            Replication { region, cluster_number, remotes: self.catalog.remotes(topic), ..Replication::default() };
         if own.remotes.is_empty() {
             return own;
         }

@@ -5,6 +5,7 @@ mod balance;
 mod catalog;
 mod config;
 mod connection;
+mod geo;
 mod links;
 mod metrics;
 mod migration;

@@ -12,6 +12,7 @@ use geminga_topic::{Env, wall_clock_ms};
 
 use crate::catalog::Catalog;
 use crate::connection::Connections;
+use crate::geo::Windows;
 use crate::links::Links;
 use crate::metrics::Metrics;
 use crate::migration::Migrations;
@@ -56,6 +57,7 @@ pub(crate) struct Shared {
     pub connections: Connections,
     pub quotas: Quotas,
     pub usage: Usage,
+    pub windows: Windows,
     pub metrics: Metrics,
 }
 
@@ -82,6 +84,7 @@ pub async fn start(config: Config, meta: Meta, node: Node, listeners: Listeners)
         ownership: Ownership::start(&meta, &node, registration).await?,
         links: Links::new(catalog.clusters(), &node.dialer),
         topics: Topics::new(&node),
+        windows: Windows::default(),
         metrics: Metrics::new(&node, &config),
         schemas: Arc::new(geminga_schema::Store::new(meta.clone())),
         connections: Connections::new(&node, &cluster),

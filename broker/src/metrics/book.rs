@@ -12,7 +12,7 @@ use geminga_node::metrics::{Kind, Labels, Page};
 use geminga_topic::figures::{Figures, SubscriptionFigures};
 use tokio::time::Instant;
 
-use super::columns::{COUNTERS, Column, Fold, OF_SUBSCRIPTIONS, OF_TOPICS};
+use super::columns::{COUNTERS, Column, Fold, OF_LINKS, OF_SUBSCRIPTIONS, OF_TOPICS};
 use super::seats::Seats;
 
 /// What a loaded topic has said.
@@ -38,11 +38,12 @@ struct Subject {
     namespace: Option<NamespaceName>,
     topic: Option<TopicName>,
     subscription: Option<Arc<str>>,
+    remote: Option<String>,
 }
 
 impl Subject {
     fn topic(name: &TopicName) -> Self {
-        Self { namespace: Some(name.namespace().clone()), topic: Some(name.clone()), subscription: None }
+        Self { namespace: Some(name.namespace().clone()), topic: Some(name.clone()), ..Self::default() }
     }
 
     fn labels(&self, cluster: &str) -> Labels {
@@ -51,6 +52,7 @@ impl Subject {
             ("namespace", self.namespace.as_ref().map_or("", NamespaceName::as_str)),
             ("topic", &self.topic.as_ref().map(ToString::to_string).unwrap_or_default()),
             ("subscription", self.subscription.as_deref().unwrap_or_default()),
+            ("remote_cluster", self.remote.as_deref().unwrap_or_default()),
         ])
     }
 }
@@ -73,6 +75,7 @@ pub(super) struct Sheet {
     loaded: BTreeMap<Subject, u64>,
     topics: Rows,
     subscriptions: Rows,
+    links: Rows,
     pub summed_topics: usize,
     pub summed_subscriptions: usize,
 }
@@ -107,7 +110,11 @@ impl Book {
             let Some(figures) = figures else { continue };
             let own = self.topics.has(name).then(|| Subject::topic(name));
             sheet.summed_topics += usize::from(own.is_none());
-            enter(&mut sheet.topics, own.unwrap_or_else(|| remainder.clone()), &OF_TOPICS, figures);
+            let subject = own.unwrap_or_else(|| remainder.clone());
+            for (remote, link) in &figures.links {
+                enter(&mut sheet.links, Subject { remote: Some(remote.clone()), ..subject.clone() }, &OF_LINKS, link);
+            }
+            enter(&mut sheet.topics, subject, &OF_TOPICS, figures);
             for it in &figures.subscriptions {
                 let has_seat = it.is_durable && self.subscriptions.has(&(name.clone(), it.name.clone()));
                 let own = has_seat.then(|| Subject { subscription: Some(it.name.clone()), ..Subject::topic(name) });
@@ -166,6 +173,7 @@ impl Sheet {
             page.add(name, Kind::Counter, help, counts.iter().map(|(labels, counts)| (labels, read(counts) as f64)));
         }
         write_gauges(&mut page, &OF_TOPICS, &labelled(&self.topics, cluster));
+        write_gauges(&mut page, &OF_LINKS, &labelled(&self.links, cluster));
         write_gauges(&mut page, &OF_SUBSCRIPTIONS, &labelled(&self.subscriptions, cluster));
         page
     }

@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use geminga_admin::stats::ReplicationStats;
 use geminga_admin::usage::Traffic;
 use geminga_topic::figures::{Figures, Oldest, SubscriptionFigures};
 
@@ -88,6 +89,26 @@ pub(super) static OF_TOPICS: LazyLock<Vec<Column<Figures>>> = LazyLock::new(|| {
         summed(&format!("pulsar_entry_size_le_{bucket}"), help, move |it: &Figures| it.writes.by_size[index].into())
     }));
     columns
+});
+
+pub(super) static OF_LINKS: LazyLock<Vec<Column<ReplicationStats>>> = LazyLock::new(|| {
+    let column =
+        |name, help, read: fn(&ReplicationStats) -> f64| summed(&format!("pulsar_replication_{name}"), help, read);
+    let delay =
+        column("delay_in_seconds", "The age of the oldest of those", |it| it.replication_delay_in_seconds as f64);
+    vec![
+        column("backlog", "Entries that the remote region lacks", |it| it.replication_backlog as f64),
+        Column { fold: Fold::Max, ..delay },
+        column("rate_in", "Messages that come from it a second", |it| it.msg_rate_in),
+        column("rate_out", "Messages that go to it a second", |it| it.msg_rate_out),
+        column("rate_expired", "Entries that expire unsent a second", |it| it.msg_rate_expired),
+        column("throughput_in", "Bytes that come from it a second", |it| it.msg_throughput_in),
+        column("throughput_out", "Bytes that go to it a second", |it| it.msg_throughput_out),
+        column("connected_count", "Links that work", |it| u8::from(it.connected).into()),
+        column("disconnected_count", "Links that have something to send, and cannot", |it| {
+            u8::from(it.problem.is_some()).into()
+        }),
+    ]
 });
 
 pub(super) static OF_SUBSCRIPTIONS: LazyLock<Vec<Column<SubscriptionFigures>>> = LazyLock::new(|| {

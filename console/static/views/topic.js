@@ -1,4 +1,4 @@
-// A topic's overview: its traffic, subscriptions, producers and partitions.
+// A topic's overview: its traffic, subscriptions, links, producers and partitions.
 
 import { h } from '../core/dom.js';
 import { address, ago, bytes, rate, sentence } from '../core/format.js';
@@ -18,6 +18,11 @@ function stateOf(it) {
   if (it.blockedSubscriptionOnUnackedMsgs || it.dispatchPausedBy) return ['warn', 'Paused'];
   if (!it.msgBacklogNoDelayed) return ['info', 'Delayed'];
   return it.messageAckRate > 0 ? ['ok', 'Moving'] : ['warn', 'No recent acks'];
+}
+
+function linkStateOf(it) {
+  if (it.problem) return ['bad', 'Waiting'];
+  return it.replicationBacklog ? ['info', 'Sending'] : ['ok', 'Caught up'];
 }
 
 export function topicOverview(page, topic, partitions) {
@@ -67,6 +72,23 @@ export function topicOverview(page, topic, partitions) {
       ...TRAFFIC_COLUMNS,
     ],
   });
+  const links = listing({
+    noun: 'regions',
+    columns: [
+      text('Region', (it) => it.name),
+      text(
+        'State',
+        (it) => linkStateOf(it)[1],
+        (it) => badge(...linkStateOf(it)),
+      ),
+      figure('Not yet there', (it) => it.replicationBacklog),
+      figure('Size', (it) => it.replicationBacklogBytes, bytes),
+      figure('Lag in seconds', (it) => it.replicationDelayInSeconds),
+      figure('Out', (it) => it.msgRateOut, rate),
+      figure('In', (it) => it.msgRateIn, rate),
+    ],
+  });
+  const linksOf = (stats) => byName(Object.keys(stats.replication)).map((name) => ({ ...stats.replication[name], name }));
   const partition = (name, stats) => ({
     topic: Topic.parse(name),
     owner: stats.ownerBroker,
@@ -80,7 +102,9 @@ export function topicOverview(page, topic, partitions) {
   const show = ({ stats, samples }) => [
     stats.writesBlockedBy && notice('bad', 'Writes are waiting', sentence(stats.writesBlockedBy)),
     stats.placementWarning && notice('warn', 'Its quorum is not safe', sentence(stats.placementWarning)),
+    ...linksOf(stats).map((it) => it.problem && notice('bad', `Replication to ${it.name} waits`, sentence(it.problem))),
     panel(samples),
+    linksOf(stats).length > 0 && card('Other regions', {}, links(linksOf(stats))),
     card(
       'Subscriptions',
       {},

@@ -1,10 +1,11 @@
 //! A topic's figures for metrics: numbers only, so that asking thousands of topics is cheap.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+use geminga_admin::stats::ReplicationStats;
 use geminga_node::metrics::Latency;
 use tokio::time::Instant;
 
@@ -28,6 +29,8 @@ pub struct Figures {
     pub is_blocked: bool,
     pub writes: Writes,
     pub subscriptions: Vec<SubscriptionFigures>,
+    /// By remote region.
+    pub links: BTreeMap<String, ReplicationStats>,
 }
 
 #[derive(Clone, Debug, Default)]

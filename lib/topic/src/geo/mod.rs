@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 pub use handle::{Draft, LinkHandle, Sent};
 use lineage::Lineage;
-pub(crate) use link::{Link, Subscriptions};
+pub(crate) use link::Link;
 pub(crate) use stored::Following;
 use stored::GeoRecord;
 pub use wire::{Hello, Parcel, Replica};

@@ -4,6 +4,7 @@ mod backlog_model;
 mod compaction;
 mod compaction_upkeep;
 mod delivery;
+mod geo;
 mod keyed;
 mod policies;
 mod rig;

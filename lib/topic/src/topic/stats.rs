@@ -32,6 +32,7 @@ impl Topic {
         });
         Figures {
             subscriptions: subscriptions.collect(),
+            links: self.replication_stats(),
             producers: self.producers.attached.len(),
             rate_in: self.stored.per_second(now.instant),
             storage_bytes: self.stored_bytes(),
