@@ -13,6 +13,7 @@ from rig import geo
 from rig.binary import geminga, refusal
 from rig.geo import REPLICATED, backlog, link_stats, namespace_of, wait_sent
 from rig.messages import expect, numbers, payload, send, surplus, take
+from rig.service import Service
 from rig.waiting import until
 
 SHARED = {"consumer_type": pulsar.ConsumerType.Shared}
@@ -85,9 +86,12 @@ def test_a_consumer_that_acks_cumulatively_and_is_never_restarted_misses_nothing
         wanted = {n for run in runs.split() for n in range(*map(int, run.split("-")))}
         until(f"{runs} are received", lambda: wanted <= received)
 
-    client = world["east"].connect(world.dns_url)
-    client.subscribe(topic, "s", message_listener=deliver, **REPLICATED)
-    geo.fail_over_and_return(world, topic, ahead, wait_received)
+    anywhere = Service(world.dns_url, None)
+    try:
+        anywhere.consumer(topic, message_listener=deliver, **REPLICATED)
+        geo.fail_over_and_return(world, topic, ahead, wait_received)
+    finally:
+        anywhere.disconnect()
 
 
 def test_three_regions_feed_a_fourth_each_message_once_and_in_order_through_kills(world):
