@@ -48,8 +48,9 @@ pub(crate) async fn run<H: Home>(replicator: &Replicator<'_, H>, link: &LinkHand
     let obstacle = answer.obstacle.clone();
     let from = link.begin(answer).await?;
     let (flights, landings) = mpsc::channel(MAX_PARCELS);
-    let read_bytes = if obstacle.is_some() { 0 } else { PARCEL_BYTES.min(pipe.max_message_bytes() / 2) };
-    let mut sender = Sender { replicator, link, pipe, region: hello.region, read_bytes, versions: BTreeMap::new() };
+    let news_bytes = PARCEL_BYTES.min(pipe.max_message_bytes() / 4);
+    let (region, read_bytes) = (hello.region, if obstacle.is_some() { 0 } else { news_bytes });
+    let mut sender = Sender { replicator, link, pipe, region, read_bytes, news_bytes, versions: BTreeMap::new() };
     let recheck = async {
         let Some(obstacle) = obstacle else { return std::future::pending().await };
         sleep(OBSTACLE_RECHECK).await;
@@ -95,6 +96,7 @@ struct Sender<'a, H> {
     pipe: Pipe,
     region: String,
     read_bytes: usize,
+    news_bytes: usize,
     /// The far end's version for each of ours.
     versions: BTreeMap<Vec<u8>, Bytes>,
 }
@@ -103,21 +105,23 @@ impl<H: Home> Sender<'_, H> {
     async fn send(&mut self, mut from: u64, flights: mpsc::Sender<Flight>) -> Result<Infallible, End> {
         let (own, mut sequence_id) = (Arc::new(Semaphore::new(MAX_TOPIC_BYTES)), 0);
         let (mut next_look, mut news_at, mut free_at) = (Instant::now(), Instant::now(), Instant::now());
-        let mut must_settle = false;
+        let (mut must_settle, mut is_news_owed) = (false, false);
         loop {
             let place = flights.reserve().await.map_err(|_| End("the replicator has stopped".into()))?;
             let mut room = [take(&own).await?, take(&self.replicator.window.0).await?];
             let began = Instant::now();
             let is_free = began >= free_at;
-            let mut draft = self.link.read(from, if is_free { self.read_bytes } else { 0 }).await?;
-            let has_looked = began >= next_look;
+            let mut draft = self.link.read(from, if is_free && !is_news_owed { self.read_bytes } else { 0 }).await?;
+            // An entry that is large goes alone, and the news after it.
+            let has_looked = began >= next_look && draft.bytes <= self.read_bytes;
+            draft.is_full |= std::mem::replace(&mut is_news_owed, began >= next_look && !has_looked) || is_news_owed;
             if has_looked {
                 let (settle, was_full) = (began >= news_at + SETTLE_AFTER, std::mem::take(&mut draft.is_full));
-                draft = self.link.add_news(draft, settle && must_settle).await?;
+                draft = self.link.add_news(draft, self.news_bytes, settle && must_settle).await?;
                 next_look = if draft.is_full { began } else { began + NEWS_INTERVAL };
                 draft.is_full |= was_full;
                 (must_settle, news_at) =
-                    if draft.has_news() { (true, began) } else { (must_settle && !settle, news_at) };
+                    if draft.parcel.has_news() { (true, began) } else { (must_settle && !settle, news_at) };
             }
             if is_free {
                 // A wait that ran over is made up for, so that the rate is reached.

@@ -16,7 +16,7 @@ const LIMIT: u64 = 1 << 53;
 const START_MS: u64 = 1_577_836_800_000;
 const TICK_MS: u64 = 10;
 /// An era from another region that is further ahead than this is not followed.
-const MAX_LEAD_MS: u64 = 366 * 24 * 3600 * 1000;
+const MAX_LEAD_MS: u64 = 2 * 3600 * 1000;
 
 pub(crate) fn at(time_ms: u64) -> u64 {
     (FIRST + time_ms.saturating_sub(START_MS) / TICK_MS * ClusterNumber::COUNT).min(LIMIT - ClusterNumber::COUNT)
@@ -34,13 +34,10 @@ impl Geo {
         self.record.era
     }
 
-    /// Returns whether it is news, and ahead of this broker's clock.
-    pub fn hear_era(&mut self, era: u64, now_ms: u64) -> bool {
-        let is_news = era > self.record.era && era < at(now_ms + MAX_LEAD_MS);
-        if is_news {
-            self.record.era = era;
+    pub fn hear_era(&mut self, era: u64, now_ms: u64) {
+        if era < at(now_ms + MAX_LEAD_MS) {
+            self.record.era = self.record.era.max(era);
         }
-        is_news && era >= at(now_ms + 100 * TICK_MS)
     }
 
     /// The id that the topic itself has for what a client names. One from another region names nothing here.

@@ -27,6 +27,8 @@ pub struct LinkHandle {
 pub struct Draft {
     pub parcel: Parcel,
     pub sent: Sent,
+    /// Of its entries. It is above what was asked for only if there is one.
+    pub bytes: usize,
     /// More could have been put in.
     pub is_full: bool,
     /// The rate allows nothing more for this long.
@@ -45,21 +47,19 @@ pub struct Sent {
 }
 
 impl Draft {
-    pub fn has_news(&self) -> bool {
-        !self.parcel.progress.is_empty() || !self.parcel.deleted.is_empty()
-    }
-
     pub fn is_empty(&self) -> bool {
-        self.parcel.replicas.is_empty() && !self.has_news() && !self.parcel.wants_save
+        self.parcel.replicas.is_empty() && !self.parcel.has_news() && !self.parcel.wants_save
     }
 
-    fn fill(&mut self, entries: Vec<Entry>, rate: Option<Limit>) {
+    fn fill(&mut self, entries: Vec<Entry>, rate: Option<Limit>, max_bytes: usize) {
         let per_second = rate.map_or([None; 2], |rate| rate.per_second);
         for entry in entries {
-            if self.pause >= RATE_SLICE {
+            let bytes = self.bytes + if entry.tally.origin == 0 { entry.weight_bytes() } else { 0 };
+            if self.pause >= RATE_SLICE || (bytes > max_bytes && self.bytes > 0) {
                 self.is_full = true;
                 return;
             }
+            self.bytes = bytes;
             (self.sent.through, self.sent.last_stored_ms) = (entry.index() + 1, entry.stored_ms());
             if entry.tally.origin == 0 {
                 let cost = [0, 1].map(|lane| self.sent.cost[lane] + entry.cost()[lane]);
@@ -99,7 +99,7 @@ impl LinkHandle {
     /// Once what it says is saved.
     pub async fn hello(&self) -> Result<Hello, Error> {
         self.topic.saved().await?;
-        self.ask(|topic, _| Ok(topic.hello())).await
+        self.ask(|topic, remote| topic.greet(remote)).await
     }
 
     /// Starts to send after the remote's answer, and gives the first entry to read. It fails if the remote has entries
@@ -122,14 +122,14 @@ impl LinkHandle {
             Some(view) => view.entries(reading.from, max_bytes).await?.into_iter().map(|(_, entry)| entry).collect(),
             None => reading.entries,
         };
-        draft.fill(entries, reading.rate);
+        draft.fill(entries, reading.rate, max_bytes);
         draft.is_full |= max_bytes > 0 && draft.sent.through < reading.end;
         Ok(draft)
     }
 
-    /// Adds the news of subscriptions. With `settle` and none of that, it asks for earlier news to be saved.
-    pub async fn add_news(&self, draft: Draft, settle: bool) -> Result<Draft, Error> {
-        self.ask(move |topic, remote| topic.add_news(remote, draft, settle)).await
+    /// Adds about `max_bytes` of news of subscriptions. With `settle` and none of that, it asks for earlier news to be saved.
+    pub async fn add_news(&self, draft: Draft, max_bytes: usize, settle: bool) -> Result<Draft, Error> {
+        self.ask(move |topic, remote| topic.add_news(remote, draft, max_bytes, settle)).await
     }
 
     /// Reports the receipt of a parcel, and so of all before it.

@@ -9,17 +9,15 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::Geo;
-use super::stored::LinkRecord;
-use super::wire::{Parcel, Progress};
+use super::stored::{GeoRecord, LinkRecord};
+use super::wire::{Deletion, Parcel, Progress, Stretch};
 use crate::Index;
 use crate::client::ClientKey;
 use crate::range_set::RangeSet;
 use crate::rate::Rate;
 use crate::subscription::Subscription;
 
-/// A parcel takes no more news once it has this much.
-const MAX_NEWS_BYTES: usize = 256 << 10;
-const STRETCH_BYTES: usize = 24;
+const STRETCH_BYTES: usize = 32;
 /// That a subscription is in use is said again this often, so that its copies do not expire.
 const ACTIVITY_INTERVAL_MS: u64 = 30_000;
 
@@ -35,12 +33,21 @@ struct Told {
     version: Option<u64>,
 }
 
+#[derive(Clone, Copy)]
+pub(crate) struct Room {
+    pub bytes: usize,
+    /// Acks of the topic's own entries from here on wait until those have been sent.
+    pub sent: Index,
+}
+
 pub(crate) struct Link {
     pub record: LinkRecord,
     pub news: Arc<Notify>,
     /// The replicator that may speak for it.
     pub replicator: Option<ClientKey>,
-    /// Where that is reading, while it is connected.
+    /// The name under which that has greeted the remote.
+    pub origin: u64,
+    /// Where it is reading, while it is connected.
     pub read: Option<Index>,
     pub is_connected: bool,
     pub problem: Option<String>,
@@ -53,6 +60,7 @@ pub(crate) struct Link {
     pub saved: u64,
     told: BTreeMap<Arc<str>, Told>,
     told_deleted: BTreeMap<String, u64>,
+    told_era: u64,
 }
 
 impl Link {
@@ -71,12 +79,15 @@ impl Link {
             saved: 0,
             told: BTreeMap::new(),
             told_deleted: BTreeMap::new(),
+            told_era: 0,
+            origin: 0,
         }
     }
 
     /// Takes it that the remote knows the subscriptions as they are.
-    pub fn assume_told(&mut self, subscriptions: &Subscriptions, deleted: &BTreeMap<String, u64>, now_ms: u64) {
-        self.told_deleted.clone_from(deleted);
+    pub fn assume_told(&mut self, subscriptions: &Subscriptions, record: &GeoRecord, now_ms: u64) {
+        self.told_deleted = record.deleted.iter().map(|(name, deletion)| (name.clone(), deletion.era)).collect();
+        self.told_era = record.era;
         for (name, subscription) in announced(subscriptions) {
             let (head, version) = (self.head(subscription, now_ms), Some(subscription.cursor.version()));
             let mut acked = RangeSet::default();
@@ -89,19 +100,21 @@ impl Link {
 
     pub fn forget_told(&mut self) {
         (self.told, self.told_deleted, self.saved) = (BTreeMap::new(), BTreeMap::new(), self.said);
+        self.told_era = 0;
     }
 
     /// Whether the remote has saved all that there is to say of the subscriptions.
-    pub fn is_settled(&self, subscriptions: &Subscriptions, deleted: &BTreeMap<String, u64>, now_ms: u64) -> bool {
+    pub fn is_settled(&self, subscriptions: &Subscriptions, record: &GeoRecord, now_ms: u64) -> bool {
         self.saved == self.said
-            && self.untold_deletions(deleted).next().is_none()
+            && (self.told_era == record.era || announced(subscriptions).next().is_none())
+            && self.untold_deletions(&record.deleted).next().is_none()
             && announced(subscriptions).all(|(_, subscription)| self.is_told(subscription, now_ms))
     }
 
     /// The acks of a replicated subscription that the remote has not been told.
     pub fn untold<'a>(&'a self, subscription: &'a Subscription) -> impl Iterator<Item = Range<Index>> {
         let told = self.told_of(subscription).map(|told| &told.acked);
-        let (start, acked) = (subscription.following.start, subscription.cursor.all_acked());
+        let (start, acked) = (subscription.following.start.unwrap_or(0), subscription.cursor.all_acked());
         let acked = acked.map(move |run| run.start.max(start)..run.end).filter(|run| !run.is_empty());
         acked.take_while(|_| self.follows(subscription)).flat_map(move |run| {
             let whole = told.is_none().then(|| run.clone());
@@ -109,59 +122,63 @@ impl Link {
         })
     }
 
-    /// Adds the news of subscriptions, with their acks below `sent`. Returns whether some did not fit.
-    pub fn tell(&mut self, parcel: &mut Parcel, geo: &Geo, all: &Subscriptions, sent: Index, now_ms: u64) -> bool {
-        let mut bytes = 0;
+    /// Adds news, and returns whether that has taken all the room.
+    pub fn tell(&mut self, parcel: &mut Parcel, geo: &Geo, all: &Subscriptions, room: Room, now_ms: u64) -> bool {
+        let Room { mut bytes, sent } = room;
         self.told.retain(|name, _| all.contains_key(name));
         self.told_deleted.retain(|name, _| geo.record.deleted.contains_key(name));
-        for (name, era) in self.untold_deletions(&geo.record.deleted).collect::<Vec<_>>() {
-            if bytes >= MAX_NEWS_BYTES {
-                break;
+        for (name, deletion) in self.untold_deletions(&geo.record.deleted).collect::<Vec<_>>() {
+            if bytes > 0 {
+                bytes = bytes.saturating_sub(name.len() + 2 * STRETCH_BYTES);
+                self.told_deleted.insert(name.clone(), deletion.era);
+                parcel.deleted.insert(name, deletion);
             }
-            bytes += name.len() + STRETCH_BYTES;
-            parcel.deleted.insert(name.clone(), era);
-            self.told_deleted.insert(name, era);
         }
         for (name, subscription) in announced(all) {
-            if bytes >= MAX_NEWS_BYTES || self.is_told(subscription, now_ms) {
+            if bytes == 0 || self.is_told(subscription, now_ms) {
                 continue;
             }
-            let (head, cursor) = (self.head(subscription, now_ms), &subscription.cursor);
-            let (mut progress, mut runs, mut is_whole) = (head.clone(), Vec::new(), true);
-            'runs: for run in self.untold(subscription) {
-                let mut end = run.start;
-                for (part, stretch) in geo.lineage.name(run.start..run.end.min(sent), geo.record.origin) {
-                    progress.acked.push(stretch);
-                    (bytes, end) = (bytes + STRETCH_BYTES, part.end);
-                    if bytes >= MAX_NEWS_BYTES {
-                        runs.push(run.start..end);
-                        is_whole = false;
-                        break 'runs;
-                    }
-                }
-                // What the lineage has forgotten can never be told.
-                runs.push(run.start..end.max(run.end.min(geo.lineage.base.index)));
-                if run.end > sent {
-                    is_whole = false;
-                    break;
-                }
+            let (head, key) = (self.head(subscription, now_ms), subscription.key);
+            let (acked, runs, is_whole) = self.name_untold(subscription, geo, Room { bytes, sent });
+            let is_known = self.told_of(subscription).is_some();
+            let told = self.told.remove(name).filter(|_| is_known);
+            if !acked.is_empty() || told.as_ref().is_none_or(|told| told.head != head) {
+                let start = if head.is_replicated { geo.start_of(subscription) } else { BTreeMap::new() };
+                let weight_bytes = head.encoded_len() + (acked.len() + start.len()) * STRETCH_BYTES;
+                bytes = bytes.saturating_sub(weight_bytes);
+                parcel.progress.push(Progress { acked, start, ..head.clone() });
             }
-            let known = self.told_of(subscription).is_some();
-            let mut told = self.told.remove(name).filter(|_| known);
-            let is_news = !progress.acked.is_empty() || told.as_ref().is_none_or(|told| told.head != head);
-            let mut acked = told.take().map(|told| told.acked).unwrap_or_default();
+            let mut acked = told.map(|told| told.acked).unwrap_or_default();
             runs.into_iter().filter(|run| !run.is_empty()).for_each(|run| acked.insert_run(run, |_| {}));
-            if is_news {
-                let start = subscription.following.start.max(cursor.floor().min(geo.lineage.base.index));
-                progress.start = if head.is_replicated { geo.start_at(start) } else { BTreeMap::new() };
-                bytes += head.encoded_len() + progress.start.len() * STRETCH_BYTES;
-                parcel.progress.push(progress);
-            }
-            let version = is_whole.then(|| cursor.version());
-            self.told.insert(name.clone(), Told { key: subscription.key, head, acked, version });
+            let version = is_whole.then(|| subscription.cursor.version());
+            self.told.insert(name.clone(), Told { key, head, acked, version });
         }
-        self.said += u64::from(!parcel.progress.is_empty() || !parcel.deleted.is_empty());
-        bytes >= MAX_NEWS_BYTES
+        if std::mem::replace(&mut self.told_era, geo.record.era) != geo.record.era {
+            (parcel.era, parcel.clock_ms, parcel.generation) = (geo.record.era, now_ms, geo.record.generation);
+        }
+        self.said += u64::from(parcel.has_news());
+        bytes == 0
+    }
+
+    /// The untold acks that can go now, by name and by index, and whether those are all.
+    fn name_untold(&self, it: &Subscription, geo: &Geo, room: Room) -> (Vec<Stretch>, Vec<Range<Index>>, bool) {
+        let (mut stretches, mut runs, mut is_whole) = (Vec::new(), Vec::new(), true);
+        for run in self.untold(it) {
+            // What the lineage has forgotten can never be told.
+            runs.extend(Some(run.start..run.end.min(geo.lineage.base.index)).filter(|run| !run.is_empty()));
+            for (mut part, stretch) in geo.lineage.name(run, geo.record.origin) {
+                if stretches.len() * STRETCH_BYTES >= room.bytes {
+                    return (stretches, runs, false);
+                } else if stretch.origin == geo.record.origin && part.end > room.sent {
+                    (part.end, is_whole) = (room.sent, false);
+                }
+                if !part.is_empty() {
+                    stretches.push(Stretch { count: part.end - part.start, ..stretch });
+                    runs.push(part);
+                }
+            }
+        }
+        (stretches, runs, is_whole)
     }
 
     fn follows(&self, subscription: &Subscription) -> bool {
@@ -194,9 +211,9 @@ impl Link {
         }
     }
 
-    fn untold_deletions(&self, deleted: &BTreeMap<String, u64>) -> impl Iterator<Item = (String, u64)> {
-        let untold = deleted.iter().filter(|&(name, era)| self.told_deleted.get(name) != Some(era));
-        untold.map(|(name, &era)| (name.clone(), era))
+    fn untold_deletions(&self, deleted: &BTreeMap<String, Deletion>) -> impl Iterator<Item = (String, Deletion)> {
+        let untold = deleted.iter().filter(|&(name, deletion)| self.told_deleted.get(name) != Some(&deletion.era));
+        untold.map(|(name, &deletion)| (name.clone(), deletion))
     }
 }
 

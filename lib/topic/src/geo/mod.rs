@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 pub use handle::{Draft, LinkHandle, Sent};
 use lineage::Lineage;
-pub(crate) use link::Link;
+pub(crate) use link::{Link, Room};
 pub(crate) use stored::Following;
 use stored::GeoRecord;
 pub use wire::{Hello, Parcel, Replica};
@@ -20,6 +20,7 @@ use wire::{Mark, fingerprint};
 
 use crate::client::ClientKey;
 use crate::rate::Rate;
+use crate::subscription::Subscription;
 use crate::{Client, Entry, Index, Limit};
 
 /// The lineage is kept back to the oldest entry that is retained or has an untold ack, within these bounds.
@@ -137,8 +138,31 @@ impl Geo {
         }
     }
 
+    /// Whether another region has deleted a subscription that was made in this era.
+    pub fn is_deleted(&self, name: &str, born: u64) -> bool {
+        self.record.deleted.get(name).is_some_and(|deletion| deletion.era > born)
+    }
+
+    /// Where a new copy of a subscription starts: where that did, or after the acks that can no longer be named.
+    pub fn start_of(&self, subscription: &Subscription) -> BTreeMap<u64, u64> {
+        let Following { start, told_start, .. } = &subscription.following;
+        let (start, forgotten) = (start.unwrap_or(0), subscription.cursor.floor().min(self.lineage.base.index));
+        if told_start.is_empty() || forgotten > start {
+            self.start_at(start.max(forgotten))
+        } else {
+            told_start.clone()
+        }
+    }
+
+    /// The index below which the lineage has forgotten entries that are all before a start.
+    pub fn forgotten_before(&self, start: &BTreeMap<u64, u64>) -> Index {
+        let known = self.start_at(self.lineage.base.index);
+        let is_past = known.iter().all(|(origin, &first)| start.get(origin).copied().unwrap_or(0) >= first);
+        if is_past { self.lineage.base.index } else { 0 }
+    }
+
     /// For each origin, the first ordinal that is not below `index`.
-    pub fn start_at(&self, index: Index) -> BTreeMap<u64, u64> {
+    fn start_at(&self, index: Index) -> BTreeMap<u64, u64> {
         let foreign = self.record.marks.iter();
         let foreign =
             foreign.map(|(&origin, mark)| (origin, self.lineage.first_from(origin, index).unwrap_or(mark.next)));

@@ -7,7 +7,7 @@ use prost::Message;
 
 use super::Geo;
 use super::lineage::{Base, Lineage, Run};
-use super::wire::Mark;
+use super::wire::{Deletion, Mark};
 use crate::keys::Keys;
 use crate::log::View;
 use crate::{Error, Index};
@@ -35,9 +35,9 @@ pub(crate) struct GeoRecord {
     /// Of the clusters that it has been linked with.
     #[prost(uint64, repeated, tag = "6")]
     pub foreign_numbers: Vec<u64>,
-    /// When each of these subscriptions was deleted, as an era.
-    #[prost(btree_map = "string, uint64", tag = "7")]
-    pub deleted: BTreeMap<String, u64>,
+    /// By subscription.
+    #[prost(btree_map = "string, message", tag = "7")]
+    pub deleted: BTreeMap<String, Deletion>,
     #[prost(message, optional, tag = "8")]
     base: Option<Base>,
     /// How many of the log's replicas the marks and the pages account for.
@@ -73,10 +73,12 @@ pub(crate) struct Following {
     pub born: u64,
     #[prost(uint64, tag = "4")]
     pub moved: u64,
-    /// Where that put it. What lies below was never acknowledged.
-    #[prost(uint64, tag = "5")]
-    pub start: Index,
-    /// The same of a copy, by origin, where those entries have yet to arrive.
+    /// Where that put it, if that is known. What lies below was never acknowledged.
+    #[prost(uint64, optional, tag = "5")]
+    pub start: Option<Index>,
+    /// Of a copy: the same by origin, as it was told; and again for the origins whose entries have yet to arrive.
+    #[prost(btree_map = "uint64, uint64", tag = "7")]
+    pub told_start: BTreeMap<u64, u64>,
     #[prost(btree_map = "uint64, uint64", tag = "6")]
     pub awaited_start: BTreeMap<u64, u64>,
 }

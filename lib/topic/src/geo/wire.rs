@@ -81,17 +81,40 @@ pub struct Parcel {
     /// The sender's own entries, in order. Those that are not for this region are left out.
     #[prost(message, repeated, tag = "1")]
     pub replicas: Vec<Replica>,
-    /// When each of these subscriptions was deleted, as an era.
-    #[prost(btree_map = "string, uint64", tag = "2")]
-    pub(crate) deleted: BTreeMap<String, u64>,
+    /// By subscription.
+    #[prost(btree_map = "string, message", tag = "2")]
+    pub(crate) deleted: BTreeMap<String, Deletion>,
     #[prost(message, repeated, tag = "3")]
     pub(crate) progress: Vec<Progress>,
-    /// The sender's latest era.
+    /// The sender's latest era, if that is news.
     #[prost(uint64, tag = "4")]
     pub(crate) era: u64,
     /// The receipt is to wait until all progress so far is saved.
     #[prost(bool, tag = "5")]
     pub(crate) wants_save: bool,
+    /// With an era: the sender's time, and its [`Hello::generation`].
+    #[prost(uint64, tag = "6")]
+    pub(crate) clock_ms: u64,
+    #[prost(uint64, tag = "7")]
+    pub(crate) generation: u64,
+}
+
+impl Parcel {
+    /// Whether it has anything but entries to tell.
+    pub fn has_news(&self) -> bool {
+        !self.progress.is_empty() || !self.deleted.is_empty() || self.era > 0
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Message)]
+pub(crate) struct Deletion {
+    #[prost(uint64, tag = "1")]
+    pub era: u64,
+    /// What the subscription had acknowledged of its region's own entries, without a hole, since it was last moved.
+    #[prost(message, optional, tag = "2")]
+    pub acked: Option<Stretch>,
+    #[prost(uint64, tag = "3")]
+    pub moved: u64,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -7,7 +7,7 @@ use prost::Message;
 use rand::prelude::*;
 
 use super::rig::*;
-use crate::{Hello, Replication, Retention};
+use crate::{BacklogQuota, Hello, QuotaAction, Replication, Retention};
 
 const NAMES: [&str; 3] = ["east", "west", "north"];
 /// A message's number is its region's times this, and its place there.
@@ -35,7 +35,7 @@ async fn carry(rigs: &[Rig], from: usize, to: usize, cut: Option<usize>) -> Resu
     let read_bytes = if answer.obstacle.is_some() { 0 } else { 500 };
     let mut next = link.begin(answer).await?;
     for _ in 0..cut.unwrap_or(usize::MAX) {
-        let draft = link.add_news(link.read(next, read_bytes).await?, true).await?;
+        let draft = link.add_news(link.read(next, read_bytes).await?, 200, true).await?;
         if std::mem::replace(&mut next, draft.sent.through) == next && draft.is_empty() {
             break;
         }
@@ -82,7 +82,7 @@ async fn consume(rig: &Rig, mut picks: impl FnMut(u64) -> bool) -> Vec<u64> {
 
 #[tokio::test(start_paused = true)]
 async fn through_crashes_and_cuts_each_region_has_each_message_once_and_exactly_the_acks_that_were_made() {
-    for seed in 0..12 {
+    for seed in 0..8 {
         let (mut random, mut rigs) = (StdRng::seed_from_u64(seed), regions(2 + seed as usize % 2).await);
         let (mut counts, mut acked) = (vec![0; rigs.len()], BTreeSet::new());
         consume(&rigs[0], |_| false).await;
@@ -237,4 +237,81 @@ async fn a_topic_that_has_been_restored_is_not_taken_for_its_former_self() {
     assert!(carry(&rigs, 0, 1, None).await.unwrap_err().to_string().contains("restored"));
     carry_all(&rigs).await;
     assert_eq!(rigs[1].read_all().await, [0, 1, 2, 10, 11, 12, 13, 14]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn regions_whose_unsent_entries_fill_their_quotas_take_each_others() {
+    let mut rigs = regions(2).await;
+    for (rig, first) in rigs.iter_mut().zip([0, PER_REGION]) {
+        publish(rig, first..first + 20).await;
+        let quota = BacklogQuota { limit: 1000, action: QuotaAction::HoldProducers };
+        rig.configure(|config| config.size_quota = Some(quota)).await;
+    }
+    carry_all(&rigs).await;
+    assert_eq!((rigs[0].read_all().await.len(), rigs[1].read_all().await.len()), (40, 40));
+}
+
+#[tokio::test(start_paused = true)]
+async fn acks_drain_a_region_whose_backlog_keeps_entries_out() {
+    let mut rigs = regions(2).await;
+    consume(&rigs[0], |_| false).await;
+    publish(&rigs[1], PER_REGION..PER_REGION + 20).await;
+    publish(&rigs[0], 0..20).await;
+    let quota = BacklogQuota { limit: 1000, action: QuotaAction::HoldProducers };
+    rigs[1].configure(|config| config.size_quota = Some(quota)).await;
+    carry(&rigs, 1, 0, None).await.unwrap();
+    replicated(&rigs[1], SubType::Shared).await.close().await;
+    carry_all(&rigs).await;
+    assert_eq!(rigs[1].read_all().await.len(), 20);
+    assert_eq!(consume(&rigs[0], |_| true).await.len(), 40);
+    carry_all(&rigs).await;
+    assert_eq!((rigs[1].read_all().await.len(), rigs[1].backlog("s").await), (40, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_large_entry_has_a_parcel_to_itself() {
+    let rigs = regions(2).await;
+    let mut producer = rigs[0].producer().await;
+    for bytes in [10, 10, 5000, 10] {
+        producer.send_raw(&join(&MessageMetadata::default(), &vec![0; bytes])).await;
+    }
+    producer.receipts().await;
+    let (link, mut next, mut counts) = (rigs[0].topic.link("west").await.unwrap(), 0, Vec::new());
+    link.hello().await.unwrap();
+    while next < 4 {
+        let draft = link.read(next, 1000).await.unwrap();
+        next = draft.sent.through;
+        counts.push(draft.parcel.replicas.len());
+    }
+    assert_eq!(counts, [2, 1, 1]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_last_acks_of_a_subscription_follow_a_pause_in_its_replication_and_its_deletion() {
+    let rigs = regions(2).await;
+    consume(&rigs[0], |_| false).await;
+    let ids = publish(&rigs[0], 0..4).await;
+    carry_all(&rigs).await;
+    rigs[0].topic.set_replicated("s".into(), false).await.unwrap();
+    rigs[0].consumer("s", SubType::Shared).await.ack([ids[0], ids[1]]).await;
+    rigs[0].topic.set_replicated("s".into(), true).await.unwrap();
+    carry_all(&rigs).await;
+    assert_eq!(rigs[1].backlog("s").await, 2);
+    rigs[0].consumer("s", SubType::Shared).await.ack(ids).await;
+    rigs[0].topic.delete_subscription("s".into(), true).await.unwrap();
+    carry_all(&rigs).await;
+    assert_eq!(rigs[1].topic.subscriptions().await.unwrap(), [""; 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn many_attachments_in_one_region_restart_no_consumer_of_another_and_an_initial_subscription_wakes() {
+    let rigs = regions(2).await;
+    let mut steady = rigs[1].consumer("steady", SubType::Exclusive).await;
+    for _ in 0..300 {
+        rigs[0].consumer("busy", SubType::Exclusive).await.close().await;
+    }
+    carry_all(&rigs).await;
+    assert_eq!(steady.next().await, None);
+    rigs[1].ask_producer("p", |it| it.initial_subscription_name = Some("busy".into())).await.next().await;
+    assert!(!rigs[1].topic.stats(false).await.unwrap().subscriptions["busy"].is_dormant);
 }

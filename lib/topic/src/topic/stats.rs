@@ -91,7 +91,7 @@ impl Topic {
         };
         for (name, subscription) in &mut self.subscriptions {
             let mut own = subscription.stats(segments, &self.config, now);
-            own.is_deleted_elsewhere = self.geo.record.deleted.get(&**name) > Some(&subscription.following.born);
+            own.is_deleted_elsewhere = self.geo.is_deleted(name, subscription.following.born);
             stats.msg_rate_out += own.msg_rate_out;
             stats.msg_throughput_out += own.msg_throughput_out;
             stats.msg_out_counter += own.msg_out_counter;

@@ -134,10 +134,7 @@ impl Topic {
                 ));
             }
         }
-        if std::mem::take(&mut subscription.following.is_dormant) {
-            subscription.cursor.touch();
-            subscription.first_save = self.saver.begun + 1;
-        }
+        self.wake(&name);
         if durable && command.replicate_subscription_state() {
             self.set_replicated(&name, true)?;
         }
@@ -145,6 +142,17 @@ impl Topic {
     }
 
     pub(super) fn create_subscription(
+        &mut self,
+        name: &str,
+        floor: Index,
+        durable: bool,
+        properties: BTreeMap<String, String>,
+    ) -> Result<(), Error> {
+        self.insert_subscription(name, floor, durable, properties).map(|()| self.stamp(name, false))
+    }
+
+    /// The same, for one that is not this region's own.
+    pub(super) fn insert_subscription(
         &mut self,
         name: &str,
         floor: Index,
@@ -168,12 +176,12 @@ impl Topic {
         }
         self.subscriptions.insert(name.into(), subscription);
         self.apply_rates_to(name);
-        self.stamp(name, false);
         Ok(())
     }
 
     /// Makes a subscription from the earliest entry on, unless there is one.
     pub(super) fn ensure_subscription(&mut self, name: &str) -> Result<(), Error> {
+        self.wake(name);
         if self.subscriptions.contains_key(name) || !self.is_persistent() {
             return Ok(());
         }

@@ -256,8 +256,11 @@ impl Topic {
 
     /// The first entry that some durable subscription has not acknowledged, or some remote region lacks.
     pub(super) fn slowest_floor(&self) -> Index {
-        let floors = self.subscriptions.values().filter(|it| it.holds_backlog()).map(|it| it.cursor.floor());
-        floors.chain(self.geo.floor()).min().unwrap_or(self.log.segments.end().entries)
+        self.subscriptions_floor().into_iter().chain(self.geo.floor()).min().unwrap_or(self.log.segments.end().entries)
+    }
+
+    pub(super) fn subscriptions_floor(&self) -> Option<Index> {
+        self.subscriptions.values().filter(|it| it.holds_backlog()).map(|it| it.cursor.floor()).min()
     }
 
     pub(super) fn backlog_bytes(&self) -> u64 {
@@ -266,13 +269,19 @@ impl Topic {
 
     /// Whether the tenant's storage and the backlog allow producers.
     pub(super) fn check_quotas(&self) -> Result<(), Error> {
+        self.check_quotas_from(self.slowest_floor())
+    }
+
+    /// The same, for a backlog that starts at `floor`.
+    pub(super) fn check_quotas_from(&self, floor: Index) -> Result<(), Error> {
         if let Some(cap_bytes) = self.config.reached_storage_cap.filter(|_| self.is_persistent()) {
             let tenant = self.name.namespace().tenant();
             let why = format!("Tenant {tenant} has reached its storage quota of {cap_bytes} bytes");
             return Err(Error::refused(ServerError::ProducerBlockedQuotaExceededError, why));
         }
-        let by_size = self.config.size_quota.filter(|quota| self.backlog_bytes() >= quota.limit.max(1));
-        let by_age = self.config.age_quota.filter(|_| self.slowest_floor() < self.upkeep.age_quota.end);
+        let by_size =
+            self.config.size_quota.filter(|it| self.log.segments.estimate_bytes_from(floor) >= it.limit.max(1));
+        let by_age = self.config.age_quota.filter(|_| floor < self.upkeep.age_quota.end);
         let code =
             by_size.map(|quota| quota.action).into_iter().chain(by_age.map(|quota| quota.action)).find_map(|action| {
                 match action {

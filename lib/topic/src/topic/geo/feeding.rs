@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use geminga_model::check_subscription;
 use geminga_pulsar::proto::{CommandProducer, CommandProducerSuccess, CommandSendError, CommandSendReceipt};
 use geminga_pulsar::split;
 use prost::Message as _;
@@ -78,7 +79,8 @@ impl Topic {
         if self.state.terminated {
             return Err(Error::not_allowed("the topic has been terminated there"));
         }
-        self.check_quotas()
+        // What this region has yet to send does not count, or two full regions would wait for each other.
+        self.check_quotas_from(self.subscriptions_floor().unwrap_or(self.log.segments.end().entries))
     }
 
     /// Has these replicators connect again. Those that have not been welcomed yet are refused in their turn.
@@ -105,7 +107,7 @@ impl Topic {
         let waiter = client.clone();
         self.after_receipts(Some(&waiter), move |topic| {
             let (wants_save, waiter) = (parcel.wants_save, client.clone());
-            topic.follow(parcel);
+            topic.follow(&client, parcel);
             let answer = move |_: &mut Self| {
                 let (producer_id, message_id) = (client.id, Some(MessageId::EARLIEST.into()));
                 client.outbox.send(CommandSendReceipt { producer_id, sequence_id, message_id, ..Default::default() });
@@ -121,6 +123,7 @@ impl Topic {
             |cause: &dyn ToString| Error::not_allowed(format!("a parcel is malformed: {}", cause.to_string()));
         let (_, body) = split(&message.payload).map_err(|cause| malformed(&cause))?;
         let mut parcel = Parcel::decode(body).map_err(|cause| malformed(&cause))?;
+        check_news(&parcel).map_err(|cause| malformed(&cause))?;
         let feeder = self.geo.feeders.get(&client.key).filter(|_| self.ending.is_none()).ok_or(Error::Unloading)?;
         let (origin, region) = (feeder.origin, feeder.region.clone());
         if !parcel.replicas.is_empty() {
@@ -149,4 +152,12 @@ impl Topic {
         }
         Ok(parcel)
     }
+}
+
+/// Bounds what will be stored of a parcel's news.
+fn check_news(parcel: &Parcel) -> Result<(), String> {
+    let mut names = parcel.deleted.keys().chain(parcel.progress.iter().map(|progress| &progress.name));
+    names.try_for_each(|name| check_subscription(name)).map_err(|invalid| invalid.0)?;
+    let is_bounded = parcel.progress.iter().all(|progress| progress.start.len() <= 2 * MAX_ORIGINS);
+    is_bounded.then_some(()).ok_or_else(|| "a subscription starts in too many origins".into())
 }

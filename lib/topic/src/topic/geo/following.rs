@@ -5,24 +5,33 @@ use std::collections::BTreeMap;
 use geminga_trace::Kind;
 
 use super::Topic;
-use crate::geo::wire::{Progress, Stretch};
+use crate::geo::wire::{Deletion, Progress, Stretch};
 use crate::geo::{Following, Geo};
 use crate::log::Segments;
 use crate::subscription::Subscription;
 use crate::trace::{Notes, Who};
-use crate::{Error, Index, Parcel};
+use crate::{Client, Error, Index, Parcel};
 
 const MAX_DELETIONS: usize = 1000;
 /// Acks of entries that have yet to come from a third region are kept up to this many runs. The rest are replayed.
 const MAX_EARLY_RUNS: usize = 100_000;
 const MAX_EARLY_ORIGINS: usize = 64;
+/// A time of last use is rounded up by less than this.
+const MAX_ACTIVITY_LEAD_MS: u64 = 60_000;
 
 impl Topic {
     /// Takes what a parcel says besides its entries, once those are stored.
-    pub(super) fn follow(&mut self, parcel: Parcel) {
-        self.hear_era(parcel.era);
-        for (name, era) in parcel.deleted {
-            self.follow_deletion(name, era);
+    pub(super) fn follow(&mut self, from: &Client, parcel: Parcel) {
+        self.hear_era(parcel.era, parcel.clock_ms);
+        let origin = self.geo.feeders.get(&from.key).map(|feeder| feeder.origin);
+        for link in self.geo.links.values_mut().filter(|link| Some(link.record.far_origin) == origin) {
+            if link.record.far_generation < parcel.generation {
+                link.record.far_generation = parcel.generation;
+                link.forget_told();
+            }
+        }
+        for (name, deletion) in parcel.deleted {
+            self.follow_deletion(name, deletion);
         }
         for progress in parcel.progress {
             let name = progress.name.clone();
@@ -42,12 +51,18 @@ impl Topic {
     }
 
     /// A copy goes only if nothing unconsumed goes with it. Otherwise it stays, and no longer follows.
-    fn follow_deletion(&mut self, name: String, era: u64) {
-        if self.geo.record.deleted.get(&name) >= Some(&era) {
+    fn follow_deletion(&mut self, name: String, deletion: Deletion) {
+        if self.geo.record.deleted.get(&name).is_some_and(|known| known.era >= deletion.era) {
             return;
         }
-        let end = self.log.segments.end().entries;
-        match self.subscriptions.get_mut(name.as_str()).filter(|it| it.durable && it.following.born < era) {
+        let (segments, end) = (&self.log.segments, self.log.segments.end().entries);
+        let mut copy =
+            self.subscriptions.get_mut(name.as_str()).filter(|it| it.durable && it.following.born < deletion.era);
+        let following = copy.as_mut().filter(|it| it.following.is_replicated && it.following.moved == deletion.moved);
+        if let Some((copy, acked)) = following.zip(deletion.acked) {
+            acknowledge(copy, acked, &self.geo, segments, &mut self.tracer.notes, self.now.wall_ms);
+        }
+        match copy {
             Some(it) if it.consumers.is_empty() && (it.following.is_dormant || it.cursor.backlog(end) == 0) => {
                 self.delete_subscription(&name);
             }
@@ -58,25 +73,26 @@ impl Topic {
             }
             None => {}
         }
-        self.remember_deletion(name, era);
+        self.remember_deletion(name, deletion);
     }
 
-    fn remember_deletion(&mut self, name: String, era: u64) {
+    pub(super) fn remember_deletion(&mut self, name: String, deletion: Deletion) {
         let deleted = &mut self.geo.record.deleted;
-        deleted.insert(name, era);
-        if let Some(&oldest) = deleted.values().min().filter(|_| deleted.len() > MAX_DELETIONS) {
-            deleted.retain(|_, era| *era > oldest);
+        deleted.insert(name, deletion);
+        if let Some(oldest) = deleted.values().map(|it| it.era).min().filter(|_| deleted.len() > MAX_DELETIONS) {
+            deleted.retain(|_, it| it.era > oldest);
         }
     }
 
     fn follow_progress(&mut self, progress: Progress) -> Result<(), Error> {
         let Progress { name, properties, is_replicated, born, moved, active_ms, start, acked } = progress;
-        if self.geo.record.deleted.get(&name).is_some_and(|&era| era > born) {
+        if self.geo.is_deleted(&name, born) {
             return Ok(());
         }
-        let first = self.log.segments.start().entries;
+        let (first, active_ms) =
+            (self.log.segments.start().entries, active_ms.min(self.now.wall_ms + MAX_ACTIVITY_LEAD_MS));
         if !self.subscriptions.contains_key(name.as_str()) {
-            self.create_subscription(&name, first, true, properties.clone())?;
+            self.insert_subscription(&name, first, true, properties.clone())?;
             self.subscription(&name)?.following = Following { is_dormant: true, born, ..Following::default() };
         }
         let subscription = self.subscription(&name)?;
@@ -97,7 +113,7 @@ impl Topic {
             return Ok(());
         }
         if is_dormant || moved > last_moved {
-            self.hear_era(moved);
+            self.geo.hear_era(moved, self.now.wall_ms);
             self.restart_copy(&name, moved, start)?;
         }
         let Some(subscription) = self.subscriptions.get_mut(name.as_str()) else { return Ok(()) };
@@ -109,70 +125,28 @@ impl Topic {
     }
 
     /// Puts a copy where its subscription was made, or has been moved to.
-    fn restart_copy(&mut self, name: &str, moved: u64, mut start: BTreeMap<u64, u64>) -> Result<(), Error> {
+    fn restart_copy(&mut self, name: &str, moved: u64, start: BTreeMap<u64, u64>) -> Result<(), Error> {
         self.dismiss_consumers(name);
         let (geo, segments) = (&self.geo, &self.log.segments);
         let Some(copy) = self.subscriptions.get_mut(name) else { return Ok(()) };
-        copy.reset(segments.start().entries);
+        copy.reset(segments.start().entries.max(geo.forgotten_before(&start)));
         for (&origin, &count) in &start {
             let passed = geo.lineage.find(Stretch { origin, first: 0, count }, geo.record.origin);
             passed.into_iter().for_each(|run| copy.ack(run.start..run.end.min(segments.end().entries)));
         }
-        start.retain(|&origin, first| origin != geo.record.origin && *first > geo.next_of(origin));
-        let (born, floor) = (copy.following.born, copy.cursor.floor());
-        copy.following =
-            Following { is_replicated: true, is_dormant: false, born, moved, start: floor, awaited_start: start };
+        let mut awaited_start = start.clone();
+        awaited_start.retain(|&origin, first| origin != geo.record.origin && *first > geo.next_of(origin));
+        let (born, floor) = (copy.following.born, Some(copy.cursor.floor()));
+        copy.following = Following {
+            is_replicated: true,
+            is_dormant: false,
+            born,
+            moved,
+            start: floor,
+            told_start: start,
+            awaited_start,
+        };
         Ok(())
-    }
-
-    /// Stamps a durable subscription that has just been made here, or with `is_move` moved.
-    pub(in crate::topic) fn stamp(&mut self, name: &str, is_move: bool) {
-        let Some(subscription) = self.subscriptions.get_mut(name).filter(|it| it.durable) else { return };
-        let (following, floor) = (&mut subscription.following, subscription.cursor.floor());
-        if !self.geo.is_linked() && !following.is_replicated {
-            return;
-        }
-        let era = if self.geo.is_linked() { self.geo.next_era(self.now.wall_ms) } else { 0 };
-        *(if is_move { &mut following.moved } else { &mut following.born }) = era;
-        (following.start, following.is_dormant) = (floor, false);
-        following.awaited_start.clear();
-    }
-
-    /// Has the other regions delete their copies of a subscription that is about to be deleted.
-    pub(in crate::topic) fn spread_deletion(&mut self, name: &str) {
-        let is_spread = |it: &Subscription| it.durable && !it.following.is_dormant;
-        if self.geo.is_linked() && self.subscriptions.get(name).is_some_and(is_spread) {
-            let era = self.geo.next_era(self.now.wall_ms);
-            self.remember_deletion(name.into(), era);
-        }
-    }
-
-    pub(crate) fn set_replicated(&mut self, name: &str, is_replicated: bool) -> Result<(), Error> {
-        let end = self.log.segments.end().entries;
-        let subscription = self.subscription(name)?;
-        if !subscription.durable {
-            return Err(Error::not_allowed("only a durable subscription can be replicated"));
-        } else if subscription.following.is_replicated == is_replicated {
-            return Ok(());
-        }
-        // Where it started is not known, so none of its past counts as acknowledged for a subscription in use elsewhere.
-        let start = subscription.cursor.floor().min(end);
-        subscription.following =
-            Following { is_replicated, is_dormant: false, start, ..subscription.following.clone() };
-        subscription.cursor.touch();
-        self.saver.has_new_cursor = true;
-        if is_replicated {
-            self.ask_to_be_told_again();
-        }
-        self.save_soon();
-        Ok(())
-    }
-
-    pub(in crate::topic) fn ask_to_be_told_again(&mut self) {
-        if self.geo.is_linked() {
-            self.geo.record.generation += 1;
-            self.after_save(None, |topic| topic.dismiss_feeders(|_| true));
-        }
     }
 }
 

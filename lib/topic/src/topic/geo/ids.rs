@@ -7,6 +7,9 @@ use geminga_pulsar::proto::MessageIdData;
 use super::Topic;
 use crate::{Client, Error, MessageId, Request};
 
+/// Less than any failover takes.
+const MAX_SKEW_MS: u64 = 1000;
+
 impl Topic {
     pub(crate) fn resolve(&self, id: MessageId) -> Result<MessageId, Error> {
         self.geo.resolve(id, &self.log.segments)
@@ -49,11 +52,12 @@ impl Topic {
     }
 
     /// An era from a clock that is ahead may be one that a consumer here has acknowledged, and that is above its own.
-    pub(super) fn hear_era(&mut self, era: u64) {
-        if self.geo.hear_era(era, self.now.wall_ms) {
+    pub(super) fn hear_era(&mut self, era: u64, clock_ms: u64) {
+        self.geo.hear_era(era, self.now.wall_ms);
+        if clock_ms > self.now.wall_ms + MAX_SKEW_MS {
             let consumers = self.subscriptions.values().flat_map(|it| it.consumers.values());
-            let clients: Vec<_> = consumers.filter(|it| it.era.is_some()).map(|it| it.client.clone()).collect();
-            clients.iter().for_each(|client| self.renumber(client));
+            let silent = consumers.filter(|it| it.acked_ms == 0 && it.era.is_some_and(|own| own < era));
+            silent.map(|it| it.client.clone()).collect::<Vec<_>>().iter().for_each(|client| self.renumber(client));
         }
     }
 

@@ -3,6 +3,7 @@
 mod feeding;
 mod following;
 mod ids;
+mod leading;
 mod sending;
 mod stats;
 
@@ -31,7 +32,7 @@ impl Topic {
             let link = geo.links.entry(remote.clone()).or_insert_with(|| {
                 let mut link = Link::new(stored.remove(remote).unwrap_or_default(), self.now.instant);
                 if link.record.is_settled {
-                    link.assume_told(&self.subscriptions, &geo.record.deleted, self.now.wall_ms);
+                    link.assume_told(&self.subscriptions, &geo.record, self.now.wall_ms);
                 }
                 link
             });
@@ -50,7 +51,7 @@ impl Topic {
         }
         let (geo, segments) = (&mut self.geo, &self.log.segments);
         let oldest = era::at(self.now.wall_ms.saturating_sub(DELETION_MEMORY_MS));
-        geo.record.deleted.retain(|_, era| *era >= oldest);
+        geo.record.deleted.retain(|_, deletion| deletion.era >= oldest);
         let mut needed = segments.start().entries;
         for link in geo.links.values_mut() {
             link.record.floor = link.record.floor.map(|floor| geo.lineage.next_own(floor).min(segments.end().entries));
@@ -69,7 +70,7 @@ impl Topic {
             return txn;
         }
         for link in geo.links.values_mut() {
-            link.record.is_settled = link.is_settled(&self.subscriptions, &geo.record.deleted, self.now.wall_ms);
+            link.record.is_settled = link.is_settled(&self.subscriptions, &geo.record, self.now.wall_ms);
         }
         geo.changes(txn, &self.keys, self.log.segments.end().replicas)
     }
@@ -107,7 +108,7 @@ impl Topic {
 
     pub(crate) fn is_behind(&self, remote: &str) -> bool {
         self.geo.links.get(remote).is_some_and(|link| {
-            self.unsent(link) > 0 || !link.is_settled(&self.subscriptions, &self.geo.record.deleted, self.now.wall_ms)
+            self.unsent(link) > 0 || !link.is_settled(&self.subscriptions, &self.geo.record, self.now.wall_ms)
         })
     }
 

@@ -6,7 +6,7 @@ use tokio::sync::Notify;
 
 use super::Topic;
 use crate::client::ClientKey;
-use crate::geo::Link;
+use crate::geo::{Link, Room};
 use crate::log::View;
 use crate::{Draft, Entry, Error, Hello, Index, Limit, Sent};
 
@@ -35,7 +35,18 @@ impl Topic {
         (self.link(remote)?.replicator == Some(replicator)).then_some(()).ok_or(Error::Unloading)
     }
 
-    pub(crate) fn hello(&self) -> Hello {
+    pub(crate) fn greet(&mut self, remote: &str) -> Result<Hello, Error> {
+        self.link(remote)?.origin = self.geo.record.origin;
+        Ok(self.hello())
+    }
+
+    /// Ends a connection that was made under a name which the topic has given up.
+    fn check_origin(&mut self, remote: &str) -> Result<(), Error> {
+        let is_same = self.link(remote)?.origin == self.geo.record.origin;
+        is_same.then_some(()).ok_or_else(|| Error::Unavailable("the topic has been restored, and starts afresh".into()))
+    }
+
+    pub(super) fn hello(&self) -> Hello {
         let (record, own) = (&self.geo.record, &self.config.replication);
         let (origin, generation, cluster_number) = (record.origin, record.generation, own.cluster_number);
         Hello { origin, region: own.region.clone(), cluster_number, generation, ..Hello::default() }
@@ -45,13 +56,14 @@ impl Topic {
         let cluster_number = self.config.replication.cluster_number;
         self.geo.meet(answer, cluster_number).map_err(Error::not_allowed)?;
         self.save_soon();
+        self.check_origin(remote)?;
         if has_diverged {
             tracing::warn!("{}: {remote} has messages from it that it does not know: it takes a new name", self.name);
             self.geo.take_origin(cluster_number, self.now.wall_ms, true);
             self.geo.links.values_mut().for_each(Link::forget_told);
             self.subscriptions.keys().cloned().collect::<Vec<_>>().iter().for_each(|name| self.dismiss_consumers(name));
-            return Err(Error::Unavailable("the topic has been restored, and starts afresh".into()));
         }
+        self.check_origin(remote)?;
         let link = self.link(remote)?;
         let far = (answer.origin, answer.generation);
         if link.saved != link.said || (link.record.far_origin, link.record.far_generation) != far {
@@ -63,6 +75,7 @@ impl Topic {
     }
 
     pub(crate) fn read_for_link(&mut self, remote: &str, from: Index, max_bytes: usize) -> Result<Reading, Error> {
+        self.check_origin(remote)?;
         let (end, floor) = (self.log.segments.end().entries, self.link(remote)?.record.floor);
         let mut reading = Reading { from, end: from, entries: Vec::new(), view: None, rate: self.replicator_rate() };
         let Some(floor) = floor else { return Ok(reading) };
@@ -87,12 +100,18 @@ impl Topic {
         Some(rate)
     }
 
-    pub(crate) fn add_news(&mut self, remote: &str, mut draft: Draft, settle: bool) -> Result<Draft, Error> {
+    pub(crate) fn add_news(
+        &mut self,
+        remote: &str,
+        mut draft: Draft,
+        bytes: usize,
+        settle: bool,
+    ) -> Result<Draft, Error> {
+        self.check_origin(remote)?;
         let (remote, mut link) = self.geo.links.remove_entry(remote).ok_or(Error::Unloading)?;
         let (parcel, sent) = (&mut draft.parcel, draft.sent.through);
-        draft.is_full |= link.tell(parcel, &self.geo, &self.subscriptions, sent, self.now.wall_ms);
-        parcel.era = self.geo.record.era;
-        if settle && link.saved != link.said && !draft.has_news() {
+        draft.is_full |= link.tell(parcel, &self.geo, &self.subscriptions, Room { bytes, sent }, self.now.wall_ms);
+        if settle && link.saved != link.said && !draft.parcel.has_news() {
             (draft.parcel.wants_save, draft.sent.saved) = (true, link.said);
         }
         self.geo.links.insert(remote, link);
