@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from bench import backlog, growth, metastore, plots, steady
+from bench import backlog, growth, metastore, plots, steady, trace
 from bench.cluster import Setup, geminga
 from bench.load import driver, medians, report
 from bench.machine import Figures, synced_mb_per_second
@@ -27,6 +27,7 @@ GROWTH = {
     "idle": growth.idle,
     "restart": growth.restart,
     "sustained": growth.sustained,
+    "trace": trace.run,
 }
 PARTS = [*steady.WORKLOADS, "backlog", *GROWTH, "metastore"]
 # A system, and the runs of some of its workloads.

@@ -96,6 +96,9 @@ TARGETS = [
     Target("ten minutes: rate, late of early", drift("stored_per_s"), at_least=0.9),
     Target("ten minutes: memory, late of early", drift("memory_mb"), at_most=1.1),
     Target("ten minutes: disk, late of early", drift("stored_mb"), at_most=1.1),
+    Target("traced: unbatched, of untraced", median("trace_unbatched", "rate_ratio"), at_least=0.9),
+    Target("traced: Key_Shared, of untraced", median("trace_key_shared", "rate_ratio"), at_least=0.9),
+    Target("traced: 1,000 topics, of untraced", median("trace_topics", "rate_ratio"), at_least=0.9),
     Target("metastore: writes, of etcd's", beside("writes", "writes_per_s", "etcd"), at_least=2),
 ]
 

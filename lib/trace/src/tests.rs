@@ -124,3 +124,17 @@ fn the_first_format_is_written_and_read() {
     let zones = |event: &Event| event.bookies.iter().map(|it| it.zone.as_str()).collect::<String>();
     assert_eq!([zones(&events(1)[1]), zones(stored)], ["c", "ca"]);
 }
+
+#[test]
+fn a_damaged_block_is_an_error_or_some_trace_and_never_a_panic() {
+    let (mut random, mut refused) = (StdRng::seed_from_u64(1), 0);
+    for _ in 0..20_000 {
+        let mut stored = VERSION_1.to_vec();
+        for _ in 0..random.random_range(1..4) {
+            stored[random.random_range(..VERSION_1.len())] = random.random();
+        }
+        let taken = Block::parse(stored.into()).and_then(|block| Search::new(id(2), 0).take(&block));
+        refused += usize::from(taken.is_err());
+    }
+    assert!((1000..19_000).contains(&refused), "{refused}");
+}
