@@ -132,7 +132,7 @@ def test_what_is_not_built_or_makes_no_sense_is_refused_with_its_reason(server):
         ("GET", "../v3/transactions/coordinators", None, 501, "Transactions"),
         ("PUT", "resourcegroups/group", {}, 501, "resourcegroups"),
         ("POST", f"namespaces/{namespace}/antiAffinity", "group", 501, "antiAffinity"),
-        ("POST", f"namespaces/{namespace}/replication", ["standalone", "elsewhere"], 501, "replicate"),
+        ("POST", f"namespaces/{namespace}/replication", ["standalone", "elsewhere"], 412, "no brokerServiceUrl"),
         ("POST", f"bookies/racks-info/{bookie}?group=default", {"rack": "/other"}, 501, "--rack"),
         ("POST", f"namespaces/{namespace}/persistence", persistence("2-3-2"), 400, "2-3-2"),
         ("POST", "namespaces/public/missing/messageTTL", -1, 412, "message TTL"),

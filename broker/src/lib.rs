@@ -5,6 +5,7 @@ mod balance;
 mod catalog;
 mod config;
 mod connection;
+mod follow;
 mod links;
 mod metrics;
 mod migration;

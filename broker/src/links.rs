@@ -3,7 +3,7 @@
 mod record;
 
 use std::collections::HashMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, SystemTime};
@@ -12,8 +12,9 @@ use bytes::Bytes;
 use geminga_meta::Version;
 use geminga_node::{Dialer, http_client};
 use geminga_pulsar::client::{Client, ClientOptions};
-use http::{Request, Response, header};
+use http::{Method, Request, Response, header};
 use parking_lot::Mutex;
+use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout};
 
 use crate::catalog::Clusters;
@@ -24,6 +25,8 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const OPERATION_TIMEOUT: Duration = Duration::from_secs(10);
 /// How often the certificate files of a link are looked at, and one that could not be made is tried again.
 const CHECK_INTERVAL: Duration = Duration::from_secs(2);
+/// Admin calls under way on one link.
+const MAX_CALLS: usize = 64;
 
 pub(crate) struct Link {
     pub client: Client,
@@ -32,14 +35,16 @@ pub(crate) struct Link {
     http_hosts: Result<Vec<String>, String>,
     /// The one to try next. It moves on after a failure.
     preferred: AtomicUsize,
+    turns: Semaphore,
 }
 
 impl Link {
-    /// Sends JSON to the other region's admin API, once.
-    pub async fn post(&self, path: &str, body: Bytes, patience: Duration) -> Result<Response<Bytes>, String> {
+    /// Calls the other region's admin API, once.
+    pub async fn call(&self, method: Method, path: &str, body: Bytes, patience: Duration) -> Result<Response<Bytes>, String> {
         let hosts = self.http_hosts.as_ref().map_err(String::clone)?;
         let host = &hosts[self.preferred.load(Ordering::Relaxed) % hosts.len()];
-        let request = Request::post(path).header(header::CONTENT_TYPE, "application/json").body(body);
+        let _turn = self.turns.acquire().await.expect("the semaphore is never closed");
+        let request = Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, "application/json").body(body);
         let sending = http_client::send(&self.dialer, host, request.map_err(|cause| cause.to_string())?);
         let outcome = match timeout(patience, sending).await {
             Ok(sent) => sent.map_err(|cause| format!("cannot reach {host}: {cause}")),
@@ -114,10 +119,10 @@ impl Links {
             ..ClientOptions::default()
         };
         let client = Client::new(ends.service_url, options);
-        Ok(Arc::new(Link { client, dialer, http_hosts: ends.http_hosts, preferred: AtomicUsize::new(0) }))
+        Ok(Arc::new(Link { client, dialer, http_hosts: ends.http_hosts, preferred: AtomicUsize::new(0), turns: Semaphore::new(MAX_CALLS) }))
     }
 }
 
-fn modified(path: &PathBuf) -> Option<SystemTime> {
+fn modified(path: &Path) -> Option<SystemTime> {
     std::fs::metadata(path).and_then(|metadata| metadata.modified()).ok()
 }

@@ -12,6 +12,7 @@ use geminga_topic::{Env, wall_clock_ms};
 
 use crate::catalog::Catalog;
 use crate::connection::Connections;
+use crate::follow::Following;
 use crate::links::Links;
 use crate::metrics::Metrics;
 use crate::migration::Migrations;
@@ -49,6 +50,7 @@ pub(crate) struct Shared {
     pub env: Arc<Env>,
     pub catalog: Catalog,
     pub links: Links,
+    pub following: Following,
     pub ownership: Ownership,
     pub topics: Topics,
     pub schemas: Arc<geminga_schema::Store>,
@@ -81,6 +83,7 @@ pub async fn start(config: Config, meta: Meta, node: Node, listeners: Listeners)
         usage: Usage::start(&meta, &cluster.name).await?,
         ownership: Ownership::start(&meta, &node, registration).await?,
         links: Links::new(catalog.clusters(), &node.dialer),
+        following: Following::new(),
         topics: Topics::new(&node),
         metrics: Metrics::new(&node, &config),
         schemas: Arc::new(geminga_schema::Store::new(meta.clone())),
@@ -140,6 +143,7 @@ impl Broker {
         background.spawn(shared.clone().follow_policies());
         background.spawn(shared.clone().follow_isolation());
         background.spawn(shared.clone().follow_seals());
+        background.spawn(shared.clone().keep_books());
         background.spawn(shared.clone().sweep());
         background.spawn(shared.clone().balance());
         background.spawn(shared.clone().follow_quotas());

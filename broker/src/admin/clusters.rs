@@ -2,6 +2,7 @@
 
 use geminga_admin::shape::{Field, Shape};
 use geminga_meta::{Range, Txn, Version};
+use geminga_migrate::Stage;
 use geminga_model::check_label;
 use http::{Method, StatusCode};
 use serde_json::Value;
@@ -54,7 +55,7 @@ pub(super) fn routes() -> Vec<Route> {
         Route::new(Method::GET, CLUSTER, "A cluster's addresses", get),
         Route::new(Method::PUT, CLUSTER, "Register a cluster", put).body(DATA),
         Route::new(Method::POST, CLUSTER, "Change a cluster's addresses", put).body(DATA),
-        Route::new(Method::DELETE, CLUSTER, "Forget another cluster", delete),
+        Route::new(Method::DELETE, CLUSTER, "Forget another cluster", delete).parameters(&["dryRun"]),
         Route::new(Method::GET, format!("{CLUSTER}/peers"), "A cluster's peers", peers),
         Route::new(Method::POST, format!("{CLUSTER}/peers"), "Name its peers (stored only)", set_peers).body(PEERS),
     ]
@@ -104,6 +105,13 @@ async fn delete(call: Call) -> Answer {
     read(&call).await?;
     if call.part("cluster") == call.shared.cluster.name {
         return Err(Refusal::invalid("Cluster not empty: it is the one that this broker belongs to"));
+    }
+    let mut linked = call.shared.catalog.linked("");
+    linked.retain(|name, _| !call.shared.catalog.passage(name).is_some_and(|it| it.stage == Stage::Left));
+    if let Some((name, _)) = linked.iter().find(|(_, remotes)| remotes.contains(call.part("cluster"))) {
+        return Err(Refusal::invalid(format!("Cluster not empty: {name}, or a topic of it, is replicated there")));
+    } else if call.flag("dryRun") {
+        return Ok(done());
     }
     call.commit(Txn::new().delete(key(&call)?)).await.map(|_| done())
 }

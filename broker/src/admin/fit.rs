@@ -1,5 +1,6 @@
 //! Whether policies fit this cluster, and each other.
 
+use futures::future::join_all;
 use geminga_admin::policies::{Level, Policies, keys};
 use http::{Method, StatusCode};
 
@@ -47,7 +48,7 @@ pub(super) async fn cluster(call: &Call, change: &Policies) -> Result<(), Refusa
         return Err(Refusal::invalid(format!("replication may name {MAX_REMOTES} other regions")));
     }
     let allowed = allowed.or_else(|| before.get(&keys::ALLOWED_CLUSTERS)).filter(|allowed| !allowed.is_empty());
-    for remote in remotes {
+    for &remote in &remotes {
         if allowed.as_ref().is_some_and(|allowed| !has(allowed, remote)) {
             let reason = format!("Cluster [{remote}] is not in the list of allowed clusters for the namespace");
             return Err(Refusal::new(StatusCode::FORBIDDEN, reason));
@@ -56,7 +57,8 @@ pub(super) async fn cluster(call: &Call, change: &Policies) -> Result<(), Refusa
         }
         call.shared.links.get(remote).map_err(Refusal::invalid)?;
     }
-    Ok(())
+    let objections = join_all(remotes.iter().map(|remote| call.shared.objection_to(remote))).await;
+    objections.into_iter().flatten().next().map_or(Ok(()), |why| Err(Refusal::invalid(why)))
 }
 
 /// Pulsar keeps a backlog quota below the retention policy. For a namespace it compares only the quota by size.

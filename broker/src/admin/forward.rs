@@ -106,6 +106,7 @@ async fn other_owner(place: Place, call: &Call) -> Result<Option<Arc<Registratio
                 Owner::Elsewhere(owner) => Some(owner),
             })
         }
+        Place::Keeper => Ok(shared.other_keeper(call.part("tenant"))),
         Place::BundleOwner => {
             let claim = shared.ownership.claim(&super::bundles::named(call)?);
             let other = claim.filter(|claim| Some(claim.session) != shared.ownership.session());

@@ -10,6 +10,7 @@ mod clusters;
 mod compaction;
 mod entries;
 mod fit;
+mod follow;
 mod forward;
 mod isolation;
 mod locations;
@@ -82,6 +83,7 @@ static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| {
         schemas::routes(),
         compaction::routes(),
         migration::routes(),
+        follow::routes(),
     ];
     modules.into_iter().flatten().collect()
 });

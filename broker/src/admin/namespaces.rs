@@ -17,7 +17,7 @@ use super::{fit, migration, policies, tenants, topics};
 use crate::balance::MAX_BUNDLES_PER_NAMESPACE;
 use crate::catalog::records::{self, Namespace, encode};
 
-const DEFAULT_BUNDLES: u32 = 4;
+pub(super) const DEFAULT_BUNDLES: u32 = 4;
 const BUNDLES: Shape =
     Shape::Object(&[Field::new("numBundles", Shape::Int), Field::new("boundaries", Shape::Set(&Shape::Text))]);
 

@@ -28,6 +28,8 @@ pub(crate) enum Place {
     EachOwner,
     /// The owner of `{bundle}`, if it has one.
     BundleOwner,
+    /// The broker that tells other regions of `{tenant}`.
+    Keeper,
 }
 
 pub(crate) struct Route {

@@ -75,6 +75,7 @@ const RULES: &[(&str, Rows)] = &[
     ("/admin/v2/namespaces/{tenant}", &[("/", TenantAdmin, Superuser)]),
     ("/admin/v2/tenants", &[("/", Superuser, Superuser), ("/{tenant}", TenantAdmin, Superuser)]),
     ("/admin/geminga/v1/tenants/{tenant}", &[("/quota /usage", TenantAdmin, Superuser)]),
+    ("/admin/geminga/v1/geo/metadata/{tenant}/{namespace}", &[("/", TenantAdmin, Superuser)]),
     ("/admin", &[("/geminga/openapi.json /v2/clusters /v2/brokers/version", Authenticated, Superuser)]),
 ];
 
@@ -85,6 +86,8 @@ const OPERATORS_OWN: &[&str] = &[
     "/admin/v2/brokers",
     "/admin/v2/clusters",
     "/admin/v2/resource-quotas",
+    "/admin/geminga/v1/geo/inbox",
+    "/admin/geminga/v1/geo/region",
     "/admin/geminga/v1/seal",
 ];
 

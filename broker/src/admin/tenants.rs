@@ -8,7 +8,6 @@ use geminga_meta::{Txn, Version};
 use geminga_migrate::{Stage, forget_tenant, namespaces_at};
 use geminga_model::check_label;
 use http::Method;
-use serde::{Deserialize, Serialize};
 
 use super::answer::{Answer, Refusal, done, json};
 use super::call::Call;
@@ -16,21 +15,13 @@ use super::clusters::names_under;
 use super::forward::answer_all;
 use super::route::Route;
 use super::topics::unless_gone;
-use crate::catalog::records::{CLUSTERS, NAMESPACES, TENANTS, decode, encode, quota_key, tenant_creations_key};
+use crate::catalog::records::{CLUSTERS, NAMESPACES, TENANTS, Tenant, decode, encode, quota_key, tenant_creations_key};
 
 const TENANT: &str = "/admin/v2/tenants/{tenant}";
 const INFO: Shape = Shape::Object(&[
     Field::new("adminRoles", Shape::Set(&Shape::Text)),
     Field::new("allowedClusters", Shape::Set(&Shape::Text)).or("[]"),
 ]);
-
-#[derive(Default, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-pub(super) struct Tenant {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    admin_roles: Option<Vec<String>>,
-    pub allowed_clusters: Vec<String>,
-}
 
 pub(super) fn routes() -> Vec<Route> {
     let own = vec![
@@ -62,7 +53,9 @@ pub(super) async fn read(call: &Call) -> Result<(Tenant, Version), Refusal> {
 async fn put(call: Call) -> Answer {
     let (key, is_new) = (key(&call)?, call.method == Method::PUT);
     let tenant: Tenant = call.body(&INFO)?.unwrap_or_default();
-    let known = names_under(&call, CLUSTERS).await?;
+    let mut known = names_under(&call, CLUSTERS).await?;
+    // A region that only sends here needs no record, and has put itself in the tenants that it made.
+    known.extend(read(&call).await.into_iter().flat_map(|(before, _)| before.allowed_clusters).filter(|_| !is_new));
     if tenant.allowed_clusters.is_empty() {
         return Err(Refusal::invalid("Clusters can not be empty"));
     }

@@ -14,6 +14,14 @@ use serde_json::Value;
 use super::Settings;
 use super::isolation::Isolation;
 
+#[derive(Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub(crate) struct Tenant {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub admin_roles: Option<Vec<String>>,
+    pub allowed_clusters: Vec<String>,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Namespace {
@@ -96,11 +104,6 @@ pub(super) enum Record {
 }
 
 pub(super) fn mirrored(stored: &KeyValue) -> Result<(Record, Version), Error> {
-    #[derive(Deserialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Tenant {
-        admin_roles: Option<Vec<String>>,
-    }
     let record = match &stored.key {
         key if key.starts_with(CLUSTERS) => Record::Cluster(Arc::new(decode(stored)?)),
         key if key.starts_with(TENANTS) => {

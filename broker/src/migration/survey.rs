@@ -2,10 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use geminga_admin::policies::Policies;
+use geminga_admin::policies::keys::{BOOKIE_AFFINITY, PERSISTENCE, REPLICATION};
 use geminga_gateway::ClusterAddress;
-use geminga_ledger::{Bookie, Policy};
+use geminga_ledger::Bookie;
 use geminga_meta::Range;
 use geminga_migrate::Error;
 use geminga_model::{FaultDomain, NamespaceName, TopicName};
@@ -14,6 +16,7 @@ use geminga_topic::keys;
 
 use super::Source;
 use crate::catalog::records::{self, Namespace, decode};
+use crate::follow::wire::{IDENTITY, Identity};
 use crate::service::Shared;
 
 const CONCURRENT_TOPICS: usize = 32;
@@ -41,7 +44,9 @@ impl Shared {
                 "{here} has too few {kind}s: {found} with a writable bookie, where {namespace} has {needed}"
             ));
         }
-        let placements = self.placements_of(&source, &namespace).await?;
+        let policies = policies_of(&source, &namespace).await?;
+        obstacles.extend(self.broken_links(&source, &cluster.name, &namespace, &policies).await?);
+        let placements: BTreeSet<_> = policies.iter().map(|it| self.catalog.placement(it)).collect();
         let unmet = placements.iter().filter(|&&placement| !self.ledgers.can_write(placement));
         obstacles
             .extend(unmet.map(|it| format!("the bookies of {here} cannot hold {}, as {namespace} needs", it.quorum)));
@@ -72,18 +77,51 @@ impl Shared {
         })
     }
 
-    /// What the namespace's topics would be given here.
-    async fn placements_of(&self, source: &Source, namespace: &NamespaceName) -> Result<BTreeSet<Policy>, Error> {
-        let stored = source.meta.get(&records::namespace_key(namespace)).await?;
-        let shared =
-            decode::<Namespace>(&stored.ok_or_else(|| Error::NotFound(format!("{namespace} does not exist")))?)?
-                .policies;
-        let mut placements = BTreeSet::from([self.catalog.placement(&shared)]);
-        for stored in source.meta.scan(Range::prefix(records::topic_policies_prefix(namespace))).await? {
-            let mut policies = shared.clone();
-            policies.0.extend(decode::<Policies>(&stored)?.0);
-            placements.insert(self.catalog.placement(&policies));
+    /// Why the namespace could not go on sending to other regions from here, or taking what they send.
+    async fn broken_links(
+        &self,
+        source: &Source,
+        cluster: &str,
+        namespace: &NamespaceName,
+        policies: &[Policies],
+    ) -> Result<Vec<String>, Error> {
+        let mut listed: BTreeSet<_> = policies.iter().filter_map(|it| it.get(&REPLICATION)).flatten().collect();
+        listed.remove(cluster);
+        if listed.is_empty() && source.meta.get(&records::follow_head_key(namespace.as_str())).await?.is_none() {
+            return Ok(Vec::new());
         }
-        Ok(placements)
+        let reply = source.gateway.call(&http::Method::GET, IDENTITY, &Bytes::new(), 0).await?;
+        let theirs = serde_json::from_slice(reply.body()).map_or(cluster.to_owned(), |it: Identity| it.region);
+        let (here, ours) = (&self.cluster.name, self.catalog.region());
+        if theirs != ours {
+            return Ok(vec![format!(
+                "{namespace} is replicated as part of the region {theirs}, and {here} is in {ours}: give both one --region"
+            )]);
+        }
+        let mut obstacles = Vec::new();
+        for remote in listed.iter().filter(|it| !self.catalog.is_here(it)) {
+            let why = match self.links.get(remote) {
+                Ok(_) => self.objection_to(remote).await,
+                Err(why) => Some(why),
+            };
+            obstacles.extend(why.map(|why| format!("{here} lacks the link to {remote} that {namespace} needs: {why}")));
+        }
+        Ok(obstacles)
     }
+}
+
+/// The namespace's policies, and those in force for each topic that has its own.
+async fn policies_of(source: &Source, namespace: &NamespaceName) -> Result<Vec<Policies>, Error> {
+    let stored = source.meta.get(&records::namespace_key(namespace)).await?;
+    let stored = stored.ok_or_else(|| Error::NotFound(format!("{namespace} does not exist")))?;
+    let mut shared = decode::<Namespace>(&stored)?.policies;
+    let is_needed = |name: &String| [REPLICATION.name, PERSISTENCE.name, BOOKIE_AFFINITY.name].contains(&name.as_str());
+    shared.0.retain(|name, _| is_needed(name));
+    let mut all = vec![shared.clone()];
+    for stored in source.meta.scan(Range::prefix(records::topic_policies_prefix(namespace))).await? {
+        let mut policies = shared.clone();
+        policies.0.extend(decode::<Policies>(&stored)?.0.into_iter().filter(|(name, _)| is_needed(name)));
+        all.push(policies);
+    }
+    Ok(all)
 }

@@ -59,5 +59,17 @@ pub fn tenant_creations_key(tenant: &str) -> String {
     format!("creations/{tenant}")
 }
 
+/// By tenant, and by namespace: the head of its book, which has what other regions are told of it.
+pub const FOLLOW_HEADS: &str = "follow/heads/";
+
+pub fn follow_head_key(scope: &str) -> String {
+    format!("{FOLLOW_HEADS}{scope}")
+}
+
+/// The entries of that book are under this. No name contains a NUL.
+pub fn follow_items_prefix(scope: &str) -> String {
+    format!("follow/items/{scope}\0")
+}
+
 /// The owners of bundles are under this, by namespace. They have a mirror of their own.
 pub const OWNERS: &str = "owners/";

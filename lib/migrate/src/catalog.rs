@@ -1,9 +1,9 @@
-//! Makes the target's copy of a namespace's policies, partition counts and schemas equal to the source's.
+//! Makes the target's copy of a namespace's policies, partition counts, schemas and book equal to the source's.
 
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use geminga_admin::catalog::{namespace_key, partitioned_prefix, tenant_key, topic_policies_prefix};
+use geminga_admin::catalog::{follow_head_key, follow_items_prefix, namespace_key, partitioned_prefix, tenant_key, topic_policies_prefix};
 use geminga_admin::policies::keys::{ALLOWED_CLUSTERS, REPLICATION};
 use geminga_meta::{KeyValue, Txn};
 use geminga_model::NamespaceName;
@@ -40,7 +40,15 @@ pub(crate) async fn sync(
     }
 
     let (policies, schemas) = (topic_policies_prefix(namespace), Subject::namespace_prefix(namespace));
-    for prefix in [Some(partitioned_prefix(namespace)), Some(policies.clone()), is_whole.then_some(schemas)] {
+    let book = is_whole.then(|| follow_items_prefix(namespace.as_str()));
+    if is_whole {
+        let head = follow_head_key(namespace.as_str());
+        steps.push(match source.meta.get(&head).await? {
+            Some(stored) => Txn::new().put(head, stored.value),
+            None => Txn::new().delete(head),
+        });
+    }
+    for prefix in [Some(partitioned_prefix(namespace)), Some(policies.clone()), is_whole.then_some(schemas), book] {
         let Some(prefix) = prefix else { continue };
         let (originals, copies) =
             tokio::try_join!(biased; read_all(&source.meta, &prefix), read_all(&target.meta, &prefix))?;
@@ -65,10 +73,10 @@ pub(crate) fn object(stored: &KeyValue) -> Result<Value, Error> {
     Ok(parsed.map_err(|cause| stored.corrupt(cause))?)
 }
 
-/// A policy that names the namespace's cluster goes on naming it.
+/// A policy that names the namespace's cluster goes on naming it. One that names the region stays as it is.
 fn rename(policies: &mut Value, source: &str, target: &str) {
     for (name, keeps_source) in [(REPLICATION.name, false), (ALLOWED_CLUSTERS.name, true)] {
-        if let Some(clusters) = policies.get_mut(name).and_then(Value::as_array_mut).filter(|it| !it.is_empty()) {
+        if let Some(clusters) = policies.get_mut(name).and_then(Value::as_array_mut).filter(|it| it.iter().any(|name| name == source)) {
             clusters.retain(|cluster| cluster != target && (keeps_source || cluster != source));
             clusters.push(target.into());
         }
@@ -80,4 +88,7 @@ fn policies_that_name_the_source_name_the_target_afterwards() {
     let mut policies = serde_json::json!({"replication": ["a"], "allowedClusters": ["b", "a"], "other": ["a"]});
     rename(&mut policies, "a", "b");
     assert_eq!(policies, serde_json::json!({"replication": ["b"], "allowedClusters": ["a", "b"], "other": ["a"]}));
+    let mut policies = serde_json::json!({"replication": ["east", "west"]});
+    rename(&mut policies, "a", "b");
+    assert_eq!(policies, serde_json::json!({"replication": ["east", "west"]}));
 }

@@ -1,7 +1,7 @@
 //! How a cluster's part in a migration ends: it deletes what it holds of the namespace and does not serve.
 
 use futures::{StreamExt, TryStreamExt, stream};
-use geminga_admin::catalog::{OWNERS, creations_key, namespace_key, partitioned_prefix, topic_policies_prefix};
+use geminga_admin::catalog::{OWNERS, creations_key, follow_head_key, follow_items_prefix, namespace_key, partitioned_prefix, topic_policies_prefix};
 use geminga_gateway::ClusterAddress;
 use geminga_meta::{Meta, Txn, Version};
 use geminga_model::{NamespaceName, TopicName};
@@ -51,6 +51,12 @@ pub fn forget_namespace(txn: Txn, namespace: &NamespaceName) -> Txn {
         .delete_prefix(format!("{OWNERS}{namespace}/"))
 }
 
+/// The same for a namespace that lives on elsewhere. Its book goes too, or other regions would be told of a deletion.
+fn forget_copy(txn: Txn, namespace: &NamespaceName) -> Txn {
+    let name = namespace.as_str();
+    forget_namespace(txn, namespace).delete(follow_head_key(name)).delete_prefix(follow_items_prefix(name))
+}
+
 /// Makes the target a namespace's home. The source must have left, so that whatever is not active was deleted there.
 pub async fn arrive(target: &Meta, namespace: &NamespaceName, record: &Move, version: Version) -> Result<(), Error> {
     discard(target, namespace, &Txn::new().if_version(move_key(namespace.as_str()), version), |_| false).await?;
@@ -69,7 +75,7 @@ pub(crate) async fn withdraw(
     discard(target, namespace, &guard, |gate| matches!(gate, Gate::Moved { .. })).await?;
     let txn = record.at(Stage::Left).put(namespace, version).if_empty(copies::namespace_prefix(namespace));
     let is_empty = gates(target, namespace).await?.is_empty();
-    commit(target, if is_empty { forget_namespace(txn, namespace) } else { txn }).await.map(drop)
+    commit(target, if is_empty { forget_copy(txn, namespace) } else { txn }).await.map(drop)
 }
 
 /// Deletes what a cluster holds of a namespace that is elsewhere, all but the record of where. Returns whether there
@@ -100,7 +106,7 @@ pub async fn finalize<F: Future<Output = Result<Option<Meta>, Error>>>(
     }
     let guard = Txn::new().if_version(move_key(namespace.as_str()), version);
     discard(meta, namespace, &guard, |_| false).await?;
-    commit(meta, forget_namespace(guard, namespace)).await.map(|_| true)
+    commit(meta, forget_copy(guard, namespace)).await.map(|_| true)
 }
 
 /// Has a cluster take the creation of a namespace that exists nowhere, wherever its tenant is.

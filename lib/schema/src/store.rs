@@ -72,7 +72,7 @@ struct Record {
 }
 
 impl Version {
-    fn decode(stored: &KeyValue) -> Result<Self, Error> {
+    pub fn decode(stored: &KeyValue) -> Result<Self, Error> {
         let number = trailing_number(&stored.key).ok_or_else(|| stored.corrupt("the key has no number"))?;
         let Record { kind, data, properties, created_ms } = stored.decode()?;
         let kind = kind.try_into().map_err(|cause| stored.corrupt(cause))?;

@@ -1,5 +1,6 @@
 //! The admin API of a region: each call goes to the cluster that it is about.
 
+mod geo;
 mod lists;
 mod own;
 mod tenants;
@@ -80,6 +81,10 @@ impl Call {
         match (&self.method, &parts[..]) {
             (_, ["admin", "geminga", "v1", rest @ ..]) if own::has(rest) => own::answer(self, rest).await,
             (_, ["admin", "geminga", "v1", "tenants", tenant, part]) => tenants::answer_part(self, tenant, part).await,
+            (_, ["admin", "geminga", "v1", "geo", "inbox" | "metadata", tenant, name]) => {
+                self.for_namespace(tenant, name).await
+            }
+            (_, ["admin", "geminga", "v1", "geo", "inbox", tenant]) => tenants::follow(self, tenant).await,
             (&Method::PUT | &Method::DELETE, ["admin", "v2", "namespaces", tenant, name]) => {
                 self.make_or_delete(tenant, name).await
             }
@@ -97,6 +102,7 @@ impl Call {
             | (_, ["lookup", "v2", "topic", _, tenant, name, ..]) => self.for_namespace(tenant, name).await,
             (_, ["admin", "v2", "tenants", tenant]) => tenants::answer(self, tenant).await,
             _ if !named.is_empty() => self.send(&*directory.cluster(&named)?).await,
+            (&Method::GET, ["admin", "geminga", "v1", "geo", "region"]) => geo::identity(self).await,
             (&Method::GET, ["admin", "v2", "tenants"]) => lists::tenants(self).await,
             (&Method::GET, ["admin", "v2", "namespaces", tenant]) => lists::namespaces(self, tenant).await,
             (&Method::GET, ["admin", "v2", "clusters"]) => lists::clusters(self).await,
@@ -107,6 +113,9 @@ impl Call {
                 self.send(&*directory.cluster(name)?).await
             }
             (&Method::GET, ["admin", "v2", "clusters", ..]) => self.send_anywhere().await,
+            (_, ["admin", "v2", "clusters", name]) if geminga_model::check_label("cluster", name).is_ok() => {
+                geo::change_record(self, name).await
+            }
             (
                 _,
                 ["admin", "v2", "clusters" | "brokers" | "bookies" | "broker-stats" | "resource-quotas", ..]
@@ -184,6 +193,7 @@ fn is_for_brokers_to_decide(method: &Method, parts: &[&str]) -> bool {
             method == Method::GET
         }
         ["admin", "v2", "clusters"] | ["admin", "v2", "brokers", "version"] => method == Method::GET,
+        ["admin", "geminga", "v1", "geo", "metadata", _, _] => method == Method::GET,
         ["admin", "geminga", "openapi.json"] => method == Method::GET,
         _ => false,
     }

@@ -44,6 +44,31 @@ pub(super) async fn answer_part(call: &Call, tenant: &str, part: &str) -> Answer
     }
 }
 
+/// Another region's word on a tenant. It reaches every cluster that has the tenant, or places one that is new.
+pub(super) async fn follow(call: &Call, tenant: &str) -> Answer {
+    let (shared, directory) = (&call.shared, &call.shared.directory);
+    shared.refresh().await;
+    let home = match (&call.method, directory.tenant_route(tenant)) {
+        _ if check_label("tenant", tenant).is_err() => return call.send_anywhere().await,
+        (&Method::POST, Some(home)) if directory.route(tenant).is_some() => home,
+        (&Method::POST, _) => return shared.patiently(create(call, tenant)).await,
+        (_, Some(home)) => return call.send(&home).await,
+        (_, None) => return call.send_anywhere().await,
+    };
+    let (mut outcome, mut is_shared) = (None, false);
+    for cluster in holders(call, tenant, &home).await? {
+        let is_guest = cluster.address != home.address;
+        let target = format!("{}/geo/inbox/{tenant}?guest={is_guest}&shared={}", super::API_PATH, is_guest || is_shared);
+        let reply = directory.gateway(&cluster)?.call_for(&call.caller, &call.method, &target, &call.body, call.hops).await?;
+        match reply.status() {
+            StatusCode::NOT_FOUND if is_guest => {}
+            status if status.is_success() => (outcome, is_shared) = (Some(reply), true),
+            _ => return Ok(reply),
+        }
+    }
+    outcome.ok_or_else(|| Refusal::not_found("Tenant does not exist"))
+}
+
 /// The clusters that the body allows. A body that is wrong is the broker's to refuse.
 fn allowed(call: &Call) -> Vec<Arc<Cluster>> {
     let (body, mut clusters) =
