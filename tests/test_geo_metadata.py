@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing
 
 import pulsar
 import pytest
-from pulsar.schema import AvroSchema, Integer, Record, String
+from pulsar.schema import Integer, JsonSchema, Record, String
 
 from rig.region import SMALL, running
 from rig.security import SecureStandalone
@@ -84,7 +84,7 @@ def test_a_partitioned_topic_with_its_schema_and_policies_is_usable_in_the_other
     east.admin("POST", f"namespaces/{namespace}/totalPublishRate", {"publishThrottlingRateInMsg": 1000})
     east.admin("PUT", f"{topic}/partitions", 2)
     east.admin("POST", f"{topic}/messageTTL?messageTTL=60")
-    east.producer(topic, schema=AvroSchema(Order)).close()
+    east.producer(topic, schema=JsonSchema(Order)).close()
     east.admin("POST", f"{topic}/partitions", 3)
     until("it follows unasked", lambda: west.request("GET", f"{topic}-partition-2/stats").ok)
     in_step(namespace, east)
@@ -95,8 +95,8 @@ def test_a_partitioned_topic_with_its_schema_and_policies_is_usable_in_the_other
     assert json.loads(west.admin("GET", f"schemas/{namespace}/t/schema")["data"])["name"] == "Order"
     own = {"replication": ["west"], "replicateMessages": True, "totalPublishRate": None}
     assert {name: west.admin("GET", f"namespaces/{namespace}/{name}") for name in own} == own
-    consumer = west.consumer(topic, schema=AvroSchema(Order))
-    west.producer(topic, schema=AvroSchema(Order)).send(Order(name="tea", count=2))
+    consumer = west.consumer(topic, schema=JsonSchema(Order))
+    west.producer(topic, schema=JsonSchema(Order)).send(Order(name="tea", count=2))
     assert consumer.receive(30_000).value().name == "tea"
 
     # The link is one way.
@@ -190,14 +190,14 @@ def test_what_does_not_allow_the_sender_is_not_overwritten(regions):
     namespace = new_namespace(east)
     tenant, policies = f"tenants/{namespace.split('/')[0]}", f"namespaces/{namespace}"
     west.admin("PUT", tenant, {"adminRoles": ["local"], "allowedClusters": ["west"]})
-    west.admin("PUT", policies, {"allowed_clusters": ["west"]})
+    west.admin("PUT", policies, {"allowed_clusters": ["west"], "message_ttl_in_seconds": 99})
     east.admin("POST", f"{policies}/messageTTL", 1)
     east.admin("POST", f"{policies}/replication", ["east", "west"])
     problem(east, namespace, "the tenant")
     assert west.admin("GET", tenant)["adminRoles"] == ["local"]
     west.admin("POST", tenant, {"adminRoles": ["local"], "allowedClusters": ["west", "east"]})
     problem(east, namespace, "the namespace")
-    assert west.admin("GET", f"{policies}/messageTTL") is None
+    assert west.admin("GET", f"{policies}/messageTTL") == 99
     west.admin("POST", f"{policies}/allowedClusters", ["west", "east"])
     in_step(namespace, east)
     assert west.admin("GET", f"{policies}/messageTTL") == 1
@@ -242,7 +242,9 @@ def test_a_secure_link_needs_the_token_of_a_superuser(tmp_path):
             "authenticationParameters": f"token:{west.token('shop-admin')}",
         }
         east.admin("PUT", "clusters/west", record)
-        namespace = link_secure(east)
+        namespace = new_namespace(east)
+        east.admin("POST", f"namespaces/{namespace}/permissions/clerk", ["produce"])
+        assert east.request("POST", f"namespaces/{namespace}/replication", ["east", "west"], role="boss").ok
         problem(east, namespace, "403")
         (tmp_path / "link.token").write_text(west.token("admin"))
         east.admin("POST", "clusters/west", record | {"authenticationParameters": f"file://{tmp_path}/link.token"})
@@ -255,13 +257,6 @@ def test_a_secure_link_needs_the_token_of_a_superuser(tmp_path):
         assert [east.request("GET", status, role=role).status_code for role in ("boss", "clerk")] == [200, 403]
         said = east.process.log() + json.dumps(east.audit("changes"))
         assert not any(west.token(role) in said for role in ("admin", "shop-admin"))
-
-
-def link_secure(east):
-    namespace = new_namespace(east)
-    east.admin("POST", f"namespaces/{namespace}/permissions/clerk", ["produce"])
-    assert east.request("POST", f"namespaces/{namespace}/replication", ["east", "west"], role="boss").ok
-    return namespace
 
 
 def test_metadata_follows_through_a_lookup_node_and_a_migration(tmp_path):
@@ -316,3 +311,29 @@ def test_metadata_follows_through_a_lookup_node_and_a_migration(tmp_path):
         for name in ("c1", "c2"):
             with east.directly(name) as cluster:
                 assert cluster.admin("GET", tenant)["adminRoles"] == ["heir"]
+
+
+def test_another_broker_goes_on_whichever_one_dies(new_cluster, tmp_path):
+    with ExitStack() as stack:
+        west, east = start(stack, tmp_path, "west"), new_cluster
+        east.up("--zones", 1, "--bookies-per-zone", 1, "--brokers-per-zone", 2)
+        west.wait()
+        brokers = east.nodes(role="broker")
+        urls = ",".join(broker["http_url"].removeprefix("http://") for broker in brokers)
+        east.admin("PUT", "clusters/west", address(west))
+        west.admin("PUT", "clusters/c1", address(east) | {"serviceUrl": f"http://{urls}"})
+        east.admin("PUT", "tenants/shop", {"allowedClusters": ["c1", "west"]})
+        east.admin("PUT", "namespaces/shop/n")
+        for server in (east, west):
+            server.admin("POST", "namespaces/shop/n/replication", ["c1", "west"])
+            in_step("shop/n", server)
+        for count, (victim, survivor) in enumerate([brokers, brokers[::-1]], 1):
+            east.kill([victim])
+            east.admin_url = survivor["http_url"]
+            east.admin("POST", "namespaces/shop/n/messageTTL", count)
+            west.admin("POST", "namespaces/shop/n/maxProducersPerTopic", count)
+            for server, policy in ((west, "messageTTL"), (east, "maxProducersPerTopic")):
+                path = f"namespaces/shop/n/{policy}"
+                until("it follows", lambda server=server, path=path, count=count: server.admin("GET", path) == count)
+            east.start([victim])
+            east.wait_ready()

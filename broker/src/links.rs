@@ -40,11 +40,18 @@ pub(crate) struct Link {
 
 impl Link {
     /// Calls the other region's admin API, once.
-    pub async fn call(&self, method: Method, path: &str, body: Bytes, patience: Duration) -> Result<Response<Bytes>, String> {
+    pub async fn call(
+        &self,
+        method: Method,
+        path: &str,
+        body: Bytes,
+        patience: Duration,
+    ) -> Result<Response<Bytes>, String> {
         let hosts = self.http_hosts.as_ref().map_err(String::clone)?;
         let host = &hosts[self.preferred.load(Ordering::Relaxed) % hosts.len()];
         let _turn = self.turns.acquire().await.expect("the semaphore is never closed");
-        let request = Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, "application/json").body(body);
+        let request =
+            Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, "application/json").body(body);
         let sending = http_client::send(&self.dialer, host, request.map_err(|cause| cause.to_string())?);
         let outcome = match timeout(patience, sending).await {
             Ok(sent) => sent.map_err(|cause| format!("cannot reach {host}: {cause}")),
@@ -119,7 +126,13 @@ impl Links {
             ..ClientOptions::default()
         };
         let client = Client::new(ends.service_url, options);
-        Ok(Arc::new(Link { client, dialer, http_hosts: ends.http_hosts, preferred: AtomicUsize::new(0), turns: Semaphore::new(MAX_CALLS) }))
+        Ok(Arc::new(Link {
+            client,
+            dialer,
+            http_hosts: ends.http_hosts,
+            preferred: AtomicUsize::new(0),
+            turns: Semaphore::new(MAX_CALLS),
+        }))
     }
 }
 

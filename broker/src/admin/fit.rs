@@ -19,9 +19,8 @@ pub(super) async fn cluster(call: &Call, change: &Policies) -> Result<(), Refusa
     if replicas.is_none() && allowed.is_none() {
         return Ok(());
     }
-    let has = |list: &[String], name: &str| {
-        list.iter().any(|it| it == name || catalog.is_here(it) && catalog.is_here(name))
-    };
+    let has =
+        |list: &[String], name: &str| list.iter().any(|it| it == name || catalog.is_here(it) && catalog.is_here(name));
     let here = catalog.region();
     let lacks_here = replicas.as_ref().is_some_and(|replicas| !has(replicas, here));
     if lacks_here && !call.part("topic").is_empty() {

@@ -4,6 +4,8 @@ mod apply;
 mod deletion;
 mod status;
 
+use std::collections::BTreeMap;
+
 use geminga_admin::policies::keys::ALLOWED_CLUSTERS;
 use geminga_topic::wall_clock_ms;
 use http::{Method, StatusCode};
@@ -13,7 +15,7 @@ use super::call::Call;
 use super::route::{Place, Route};
 use crate::catalog::records::{self, Tenant, decode};
 use crate::follow::book::{Entry, Item, Part};
-use crate::follow::wire::{Batch, IDENTITY, INBOX, MAX_FACTS_PER_BATCH};
+use crate::follow::wire::{Batch, IDENTITY, INBOX, MAX_FACTS_PER_BATCH, Receipt};
 use crate::follow::{Error, Scope};
 
 /// For so long after it arrives, a deletion that is refused is tried again: what stands in its way may be going too.
@@ -107,7 +109,7 @@ async fn take(call: Call) -> Answer {
     let mut turn = desk.turn(shared).await;
     shared.catalog.catch_up().await;
     admit(&call, &batch).await?;
-    let (mut look, now_ms) = (turn.look().await?, wall_clock_ms());
+    let (mut look, now_ms) = (turn.look_to_receive().await?, wall_clock_ms());
     batch.facts.iter().for_each(|fact| look.book.hear(fact.clone(), now_ms));
     shared.store(&scope, &mut look).await?;
     {
@@ -122,7 +124,7 @@ async fn take(call: Call) -> Answer {
     let entries = batch.facts.iter().filter_map(|fact| look.book.entries.get(&fact.item));
     let due: Vec<_> = entries.filter(|it| it.is_due() && (it.kept.is_none() || is_patient(it))).collect();
     let setbacks = apply::all(&call, &scope, &batch, &look.book, &due).await;
-    let (mut after, mut again) = (turn.look().await?, std::collections::BTreeMap::new());
+    let (mut after, mut again) = (turn.look().await?, BTreeMap::new());
     for (index, fact) in batch.facts.iter().enumerate() {
         match setbacks.get(&fact.item) {
             Some(Setback::Failed(why)) => {
@@ -138,7 +140,7 @@ async fn take(call: Call) -> Answer {
         }
     }
     turn.publish(after).await?;
-    Ok(json(&crate::follow::wire::Receipt { again, ..shared.receipt(&scope).await? }))
+    Ok(json(&Receipt { again, ..shared.receipt(&scope).await? }))
 }
 
 fn fits(scope: &Scope, item: &Item) -> bool {

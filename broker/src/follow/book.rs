@@ -142,7 +142,8 @@ impl Book {
         let stamp = Stamp { at: self.clock.saturating_add(1).max(now_ms * TICKS_PER_MS), region: region.to_owned() };
         let own = Fact { item: item.clone(), stamp, value: actual.cloned() };
         let count = |value: Option<&Value>| value.and_then(Value::as_u64);
-        let has_shrunk = item.part == Part::Partitions && before.is_some_and(|it| count(actual) < count(it.seen.as_ref()));
+        let has_shrunk =
+            item.part == Part::Partitions && before.is_some_and(|it| count(actual) < count(it.seen.as_ref()));
         let has_returned = actual.is_some() && before.is_some_and(|entry| entry.lacks_parts);
         if before.is_none_or(|entry| entry.fact.value != own.value) {
             self.adopt(own, now_ms);
@@ -218,7 +219,7 @@ impl Book {
 }
 
 /// A namespace is made first and deleted last, and a topic's schemas keep their order.
-pub(crate) fn turn(fact: &Fact) -> (bool, &str, Option<&Stamp>) {
+fn turn(fact: &Fact) -> (bool, &str, Option<&Stamp>) {
     let Fact { item: Item { topic, part }, stamp, value } = fact;
     let is_last = topic.is_empty() && *part == Part::Exists && value.is_none();
     (is_last, topic, matches!(part, Part::Schema(_)).then_some(stamp))

@@ -73,9 +73,11 @@ fn regions_converge_and_then_fall_silent() {
     let only = std::env::var("SEED").ok().map(|seed| seed.parse().unwrap());
     for seed in only.map_or(0..300, |seed: u64| seed..seed + 1) {
         let (mut random, mut in_flight) = (StdRng::seed_from_u64(seed), Vec::<(usize, Vec<Fact>)>::new());
-        let mut regions = ["a", "b", "c"].map(|name| Region { name, skew_ms: random.random_range(0..50), ..Region::default() });
+        let mut regions =
+            ["a", "b", "c"].map(|name| Region { name, skew_ms: random.random_range(0..50), ..Region::default() });
         for now_ms in 0..120 {
-            let (region, topic) = (&mut regions[random.random_range(..3_usize)], TOPICS[random.random_range(..2_usize)]);
+            let (region, topic) =
+                (&mut regions[random.random_range(..3_usize)], TOPICS[random.random_range(..2_usize)]);
             let (count, value) = (Item::new(topic, Part::Partitions), json!(random.random_range(1..9)));
             match random.random_range(0..12) {
                 0 | 1 if !region.has.contains_key(&count.holder()) => {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::{MutexGuard, Notify, SemaphorePermit, watch};
 
-use super::book::{Entry, Item, Stamp};
+use super::book::{Entry, Item, Part, Stamp};
 use super::look::{Digests, Look};
 use super::{Error, Scope};
 use crate::service::Shared;
@@ -43,7 +43,7 @@ impl Peer {
     pub fn pending<'a>(&self, look: &'a Look, remote: &str) -> Vec<&'a Entry> {
         let mut told = look.book.told_to(remote);
         told.retain(|Entry { fact, .. }| {
-            let lacks_schema = matches!(fact.item.part, super::Part::Schema(_))
+            let lacks_schema = matches!(fact.item.part, Part::Schema(_))
                 && fact.value.is_some()
                 && !look.schemas.contains_key(&fact.item);
             self.known.get(&fact.item) != Some(&fact.stamp) && !lacks_schema
@@ -75,7 +75,11 @@ impl Desk {
 
 impl Turn<'_> {
     pub async fn look(&mut self) -> Result<Look, Error> {
-        self.shared.look(&self.desk.scope, &mut self.digests).await
+        self.shared.look(&self.desk.scope, &mut self.digests, false).await
+    }
+
+    pub async fn look_to_receive(&mut self) -> Result<Look, Error> {
+        self.shared.look(&self.desk.scope, &mut self.digests, true).await
     }
 
     /// Stores a look, and shows it to the senders.

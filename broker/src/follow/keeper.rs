@@ -1,17 +1,18 @@
 //! Finds the books that are this broker's to keep, and has each looked at when its tenant or namespace changes.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::select_all;
-use geminga_meta::{Mirror, Range};
+use geminga_meta::Mirror;
 use geminga_topic::keys::LISTING_PREFIX;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::book::Entry;
+use super::book::{Entry, Item, Part};
+use super::desk::Peer;
 use super::{Desk, Error, Look, Scope};
 use crate::catalog::records::{self, FOLLOW_HEADS};
 use crate::service::Shared;
@@ -51,7 +52,7 @@ impl Shared {
             for namespace in self.catalog.linked("").into_keys() {
                 names.extend([namespace.tenant().to_owned(), namespace.to_string()]);
             }
-            let mut scopes: std::collections::HashSet<_> = names.iter().filter_map(|it| Scope::parse(it).ok()).collect();
+            let mut scopes: HashSet<_> = names.iter().filter_map(|it| Scope::parse(it).ok()).collect();
             scopes.retain(|scope| {
                 let is_away = matches!(scope, Scope::Namespace(name) if self.catalog.is_closed(name));
                 !is_away && self.other_keeper(scope.tenant()).is_none()
@@ -83,7 +84,7 @@ impl Shared {
             stirred.into_iter().filter_map(|desk| desk.upgrade()).for_each(|desk| desk.stirred.notify_one());
         };
         loop {
-            if let Ok(now) = self.meta.read(Vec::<Range>::new()).await {
+            if let Ok(now) = self.meta.read(Vec::new()).await {
                 let prefixes = [records::PREFIX, LISTING_PREFIX, SCHEMAS];
                 let mut pages = select_all(prefixes.map(|prefix| self.meta.watch(prefix, now.revision)));
                 stir(None);
@@ -141,13 +142,13 @@ impl Shared {
         for fact in owed {
             let peers = desk.peers.lock();
             let is_done = |remote: &String| {
-                let knows = |peer: &super::desk::Peer| peer.known.get(&fact.item) == Some(&fact.stamp);
+                let knows = |peer: &Peer| peer.known.get(&fact.item) == Some(&fact.stamp);
                 clusters.get(remote).is_none() || peers.get(remote).is_some_and(|it| knows(it) && it.kept.is_empty())
             };
             look.book.edit(&fact.item, |entry| entry.to.retain(|remote| !is_done(remote)));
         }
         if let Scope::Tenant(_) = desk.scope {
-            let own = super::Item::new("", super::Part::Exists);
+            let own = Item::new("", Part::Exists);
             look.book.edit(&own, |entry| entry.to.retain(|remote| clusters.get(remote).is_some()));
         }
         for peer in desk.peers.lock().values_mut() {

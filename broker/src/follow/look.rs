@@ -1,11 +1,11 @@
 //! One look at a tenant or a namespace: its book and all that it has, read at one revision; and storing the book.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use geminga_admin::policies::{Level, Policies};
 use geminga_meta::{KeyValue, Range, Txn, Version};
 use geminga_migrate::closed_key;
-use geminga_model::NamespaceName;
+use geminga_model::{NamespaceName, TopicName};
 use geminga_schema::Subject;
 use geminga_topic::{keys, wall_clock_ms};
 use serde::{Deserialize, Serialize};
@@ -55,7 +55,10 @@ impl Look {
     pub fn kept(&self, scope: &Scope, here: &str) -> Vec<(&str, String)> {
         let kept = self.book.entries.values().filter_map(|Entry { fact, kept, .. }| {
             let (origin, why) = (fact.stamp.region.as_str(), kept.as_ref()?);
-            Some((origin, format!("{} was deleted in {origin} and is kept in {here}: {why}", scope.describe(&fact.item))))
+            Some((
+                origin,
+                format!("{} was deleted in {origin} and is kept in {here}: {why}", scope.describe(&fact.item)),
+            ))
         });
         kept.take(MAX_KEPT_SHOWN).collect()
     }
@@ -69,8 +72,23 @@ impl Shared {
         Ok(Receipt { edition, clock, kept, ..Receipt::default() })
     }
 
+    /// Whether a topic that is missing here has been deleted, here or elsewhere, and not made again since.
+    pub(crate) async fn was_deleted(&self, topic: &TopicName) -> Result<bool, geminga_meta::Error> {
+        if self.catalog.is_partition(topic) {
+            return Ok(false);
+        }
+        let whole = topic.as_partition().map_or_else(|| topic.clone(), |(parent, _)| parent);
+        let item = Item::new(&format!("{}/{}", whole.domain().as_str(), whole.local()), Part::Exists);
+        let key = format!("{}{}", records::follow_items_prefix(topic.namespace().as_str()), digest(&item));
+        let entry = self.meta.get(&key).await?.as_ref().map(decode::<Entry>).transpose()?;
+        // If it was there at the last look, its deletion is about to be noticed.
+        Ok(entry.is_some_and(|entry| entry.fact.value.is_none() || entry.seen.is_some()))
+    }
+
     /// The book, with this region's latest changes in it. Those are not stored yet.
-    pub(super) async fn look(&self, scope: &Scope, digests: &mut Digests) -> Result<Look, Error> {
+    ///
+    /// If the book is begun in order to receive, what the region has so far yields to what it is sent.
+    pub(super) async fn look(&self, scope: &Scope, digests: &mut Digests, is_receiving: bool) -> Result<Look, Error> {
         let mut ranges = vec![
             Range::key(records::follow_head_key(scope.as_str())),
             Range::prefix(records::follow_items_prefix(scope.as_str())),
@@ -101,7 +119,8 @@ impl Shared {
         let Head { edition, clock, .. } = head.map(decode).transpose()?.unwrap_or_else(fresh);
         let entries = stored.iter().map(|it| decode(it).map(|entry: Entry| (entry.fact.item.clone(), entry)));
         let mut book = Book { edition, clock, entries: entries.collect::<Result<_, _>>()?, ..Book::default() };
-        book.observe(&actual.items, self.catalog.region(), wall_clock_ms());
+        let now_ms = if is_receiving && head.is_none() { 0 } else { wall_clock_ms() };
+        book.observe(&actual.items, self.catalog.region(), now_ms);
         for (topic, remotes) in actual.remotes {
             book.edit(&Item::new(&topic, Part::Exists), |entry| entry.to = remotes);
         }
@@ -116,7 +135,7 @@ impl Shared {
         // A tenant is emptied before it is deleted, and remembers its regions until then.
         if self.catalog.has_namespaces(name) {
             let linked = self.catalog.linked(&format!("{name}/")).into_values().flatten();
-            actual.remotes.insert(String::new(), std::collections::BTreeSet::from_iter(linked).into_iter().collect());
+            actual.remotes.insert(String::new(), BTreeSet::from_iter(linked).into_iter().collect());
         }
         Ok(actual)
     }

@@ -17,11 +17,11 @@ use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
 use book::{Item, Part};
-pub(crate) use desk::Desk;
+use desk::Desk;
 use geminga_model::{Invalid, NamespaceName, TopicName, check_label};
 use geminga_rpc::broker::Registration;
 pub(crate) use items::set_part;
-pub(crate) use look::Look;
+use look::Look;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 

@@ -11,7 +11,8 @@ use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::book::{Entry, Part};
-use super::wire::{Batch, IDENTITY, INBOX, Identity, MAX_FACTS_PER_BATCH, Receipt};
+use super::desk::Peer;
+use super::wire::{self, Batch, IDENTITY, INBOX, Identity, MAX_FACTS_PER_BATCH, Receipt};
 use super::{Desk, Look};
 use crate::catalog::records::encode;
 use crate::service::Shared;
@@ -57,7 +58,11 @@ impl Shared {
             }
             // Said once, and late: the first failure is often only a namespace that has overtaken its tenant.
             if let Some(problem) = problem.filter(|_| delay == FIRST_RETRY_DELAY * 8) {
-                tracing::warn!("the metadata of {} does not reach {}: {problem}", sender.desk.scope.as_str(), sender.remote);
+                tracing::warn!(
+                    "the metadata of {} does not reach {}: {problem}",
+                    sender.desk.scope.as_str(),
+                    sender.remote
+                );
             }
             sleep(delay).await;
             delay = (delay * 2).min(MAX_RETRY_DELAY);
@@ -89,7 +94,7 @@ impl Shared {
 }
 
 impl Sender {
-    fn with_peer<T>(&self, change: impl FnOnce(&mut super::desk::Peer) -> T) -> T {
+    fn with_peer<T>(&self, change: impl FnOnce(&mut Peer) -> T) -> T {
         change(self.desk.peers.lock().entry(self.remote.clone()).or_default())
     }
 
@@ -97,14 +102,14 @@ impl Sender {
     async fn tell_all(&mut self, look: &Look, pending: &[&Entry]) -> Result<bool, String> {
         let (mut outcome, mut rest) = (Ok(true), pending);
         while !rest.is_empty() {
-            let (batch, used) = self.fill(look, rest).await?;
-            let mut again = BTreeMap::new();
-            if batch.facts.is_empty() {
+            let batch = self.fill(look, rest).await?;
+            let used = batch.facts.len();
+            let again = if used == 0 {
                 let item = self.desk.scope.describe(&rest[0].fact.item);
-                again.insert(0, Some(format!("{item} is larger than the {MAX_BATCH_BYTES} bytes that can be sent")));
+                [(0, Some(format!("{item} is larger than the {MAX_BATCH_BYTES} bytes that can be sent")))].into()
             } else {
-                again = self.exchange(Method::POST, encode(&batch).into()).await?.again;
-            }
+                self.exchange(Method::POST, encode(&batch).into()).await?.again
+            };
             let taken = batch.facts.into_iter().enumerate().filter(|(index, _)| !again.contains_key(index));
             let taken: Vec<_> = taken.map(|(_, fact)| fact).collect();
             let has_deleted = taken.iter().any(|fact| fact.item.part == Part::Exists && fact.value.is_none());
@@ -120,15 +125,15 @@ impl Sender {
         outcome
     }
 
-    /// A batch of the first entries, and how many those are.
-    async fn fill(&self, look: &Look, entries: &[&Entry]) -> Result<(Batch, usize), String> {
+    /// As many of the first entries as a batch has room for.
+    async fn fill(&self, look: &Look, entries: &[&Entry]) -> Result<Batch, String> {
         let (from, to, edition) = (self.shared.identity(), self.remote.clone(), look.book.edition);
         let (mut batch, mut bytes) = (Batch { from, to, edition, facts: Vec::new(), schemas: BTreeMap::new() }, 0);
         for Entry { fact, .. } in entries.iter().take(MAX_FACTS_PER_BATCH) {
             let schema = match (&fact.item.part, look.schemas.get(&fact.item).filter(|_| fact.value.is_some())) {
                 (Part::Schema(digest), Some(key)) => {
                     let found = self.shared.definition(key).await.map_err(|cause| cause.to_string())?;
-                    let found = found.filter(|it| super::wire::digest(it) == *digest);
+                    let found = found.filter(|it| wire::digest(it) == *digest);
                     Some((digest.clone(), found.ok_or("a schema has just been deleted")?))
                 }
                 _ => None,
@@ -140,8 +145,7 @@ impl Sender {
             batch.facts.push(fact.clone());
             batch.schemas.extend(schema);
         }
-        let used = batch.facts.len();
-        Ok((batch, used))
+        Ok(batch)
     }
 
     async fn exchange(&mut self, method: Method, body: Bytes) -> Result<Receipt, String> {

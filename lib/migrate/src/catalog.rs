@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use geminga_admin::catalog::{follow_head_key, follow_items_prefix, namespace_key, partitioned_prefix, tenant_key, topic_policies_prefix};
+use geminga_admin::catalog::{
+    follow_head_key, follow_items_prefix, namespace_key, partitioned_prefix, tenant_key, topic_policies_prefix,
+};
 use geminga_admin::policies::keys::{ALLOWED_CLUSTERS, REPLICATION};
 use geminga_meta::{KeyValue, Txn};
 use geminga_model::NamespaceName;
@@ -76,7 +78,9 @@ pub(crate) fn object(stored: &KeyValue) -> Result<Value, Error> {
 /// A policy that names the namespace's cluster goes on naming it. One that names the region stays as it is.
 fn rename(policies: &mut Value, source: &str, target: &str) {
     for (name, keeps_source) in [(REPLICATION.name, false), (ALLOWED_CLUSTERS.name, true)] {
-        if let Some(clusters) = policies.get_mut(name).and_then(Value::as_array_mut).filter(|it| it.iter().any(|name| name == source)) {
+        if let Some(clusters) =
+            policies.get_mut(name).and_then(Value::as_array_mut).filter(|it| it.iter().any(|name| name == source))
+        {
             clusters.retain(|cluster| cluster != target && (keeps_source || cluster != source));
             clusters.push(target.into());
         }

@@ -1,7 +1,10 @@
 //! How a cluster's part in a migration ends: it deletes what it holds of the namespace and does not serve.
 
 use futures::{StreamExt, TryStreamExt, stream};
-use geminga_admin::catalog::{OWNERS, creations_key, follow_head_key, follow_items_prefix, namespace_key, partitioned_prefix, topic_policies_prefix};
+use geminga_admin::catalog::{
+    OWNERS, creations_key, follow_head_key, follow_items_prefix, namespace_key, partitioned_prefix,
+    topic_policies_prefix,
+};
 use geminga_gateway::ClusterAddress;
 use geminga_meta::{Meta, Txn, Version};
 use geminga_model::{NamespaceName, TopicName};

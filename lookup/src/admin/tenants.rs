@@ -58,8 +58,10 @@ pub(super) async fn follow(call: &Call, tenant: &str) -> Answer {
     let (mut outcome, mut is_shared) = (None, false);
     for cluster in holders(call, tenant, &home).await? {
         let is_guest = cluster.address != home.address;
-        let target = format!("{}/geo/inbox/{tenant}?guest={is_guest}&shared={}", super::API_PATH, is_guest || is_shared);
-        let reply = directory.gateway(&cluster)?.call_for(&call.caller, &call.method, &target, &call.body, call.hops).await?;
+        let target =
+            format!("{}/geo/inbox/{tenant}?guest={is_guest}&shared={}", super::API_PATH, is_guest || is_shared);
+        let reply =
+            directory.gateway(&cluster)?.call_for(&call.caller, &call.method, &target, &call.body, call.hops).await?;
         match reply.status() {
             StatusCode::NOT_FOUND if is_guest => {}
             status if status.is_success() => (outcome, is_shared) = (Some(reply), true),

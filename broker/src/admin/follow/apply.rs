@@ -211,7 +211,8 @@ impl<'a> Work<'a> {
             } else if let Some(definition) = self.batch.schemas.get(digest) {
                 let (schema, subject) = (definition.schema().map_err(Setback::Failed)?, Subject::of(topic));
                 let guard = shared.catalog.while_open(topic.namespace())?.if_exists(exists);
-                let added = shared.schemas.register(&subject, &schema, Strategy::AlwaysCompatible, &guard, wall_clock_ms());
+                let added =
+                    shared.schemas.register(&subject, &schema, Strategy::AlwaysCompatible, &guard, wall_clock_ms());
                 added.await.map_err(|cause| Setback::Failed(cause.to_string()))?;
             }
         }

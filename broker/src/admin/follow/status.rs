@@ -41,8 +41,7 @@ pub(super) async fn get(call: Call) -> Answer {
             links.entry(origin.to_owned()).or_default().kept.push(text);
         }
     }
-    let complete = |(remote, link): (String, Link)| {
-        Link { remote, in_step: link.pending == 0 && link.problem.is_none(), ..link }
-    };
+    let complete =
+        |(remote, link): (String, Link)| Link { remote, in_step: link.pending == 0 && link.problem.is_none(), ..link };
     Ok(json(&serde_json::json!({"links": links.into_iter().map(complete).collect::<Vec<_>>()})))
 }
