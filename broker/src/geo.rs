@@ -46,11 +46,17 @@ impl Shared {
         }
     }
 
-    /// Makes the topic if need be, whether or not clients may.
+    /// Makes the topic if need be, whether or not clients may, unless it has been deleted here.
     pub(crate) async fn topic_for_replicas(self: &Arc<Self>, topic: &TopicName) -> Result<TopicHandle, Error> {
         match self.topic(topic, false).await {
             Err(Error::Refused(ServerError::TopicNotFound, _)) => {}
             found => return found,
+        }
+        if self.was_deleted(topic).await? {
+            return Err(Error::not_allowed(format!(
+                "{topic} has been deleted in {}: make it again",
+                self.catalog.region()
+            )));
         }
         match self.catalog.create_topic(topic, 0, BTreeMap::new()).await? {
             Creation::Full(why) => Err(Error::not_allowed(why)),

@@ -1,6 +1,7 @@
 //! The admin API of a region: each call goes to the cluster that it is about.
 
 mod caller;
+mod geo;
 mod lists;
 pub(crate) mod nodes;
 mod own;
@@ -84,6 +85,10 @@ impl Call {
             (&Method::GET, ["admin", "geminga", "v1", "region-nodes"]) => nodes::list(&self.shared).await,
             (_, ["admin", "geminga", "v1", rest @ ..]) if own::has(rest) => own::answer(self, rest).await,
             (_, ["admin", "geminga", "v1", "tenants", tenant, part]) => tenants::answer_part(self, tenant, part).await,
+            (_, ["admin", "geminga", "v1", "geo", "inbox" | "metadata", tenant, name]) => {
+                self.for_namespace(tenant, name).await
+            }
+            (_, ["admin", "geminga", "v1", "geo", "inbox", tenant]) => tenants::follow(self, tenant).await,
             (&Method::PUT | &Method::DELETE, ["admin", "v2", "namespaces", tenant, name]) => {
                 self.make_or_delete(tenant, name).await
             }
@@ -101,6 +106,7 @@ impl Call {
             | (_, ["lookup", "v2", "topic", _, tenant, name, ..]) => self.for_namespace(tenant, name).await,
             (_, ["admin", "v2", "tenants", tenant]) => tenants::answer(self, tenant).await,
             _ if !named.is_empty() => self.send(&*directory.cluster(&named)?).await,
+            (&Method::GET, ["admin", "geminga", "v1", "geo", "region"]) => geo::identity(self).await,
             (&Method::GET, ["admin", "v2", "tenants"]) => lists::tenants(self).await,
             (&Method::GET, ["admin", "v2", "namespaces", tenant]) => lists::namespaces(self, tenant).await,
             (&Method::GET, ["admin", "v2", "clusters"]) => lists::clusters(self).await,
@@ -111,6 +117,9 @@ impl Call {
                 self.send(&*directory.cluster(name)?).await
             }
             (&Method::GET, ["admin", "v2", "clusters", ..]) => self.send_anywhere().await,
+            (_, ["admin", "v2", "clusters", name]) if geminga_model::check_label("cluster", name).is_ok() => {
+                geo::change_record(self, name).await
+            }
             (
                 _,
                 ["admin", "v2", "clusters" | "brokers" | "bookies" | "broker-stats" | "resource-quotas", ..]
@@ -189,6 +198,7 @@ fn is_for_brokers_to_decide(method: &Method, parts: &[&str]) -> bool {
         }
         ["admin", "v2", "clusters"] | ["admin", "v2", "brokers", "version"] => method == Method::GET,
         ["admin", "geminga", "openapi.json"] | ["admin", "geminga", "v1", "caller"] => method == Method::GET,
+        ["admin", "geminga", "v1", "geo", "metadata", _, _] => method == Method::GET,
         _ => false,
     }
 }
