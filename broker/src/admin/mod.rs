@@ -11,6 +11,7 @@ mod clusters;
 mod compaction;
 mod entries;
 mod fit;
+mod follow;
 mod forward;
 mod isolation;
 mod locations;
@@ -88,6 +89,7 @@ static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| {
         schemas::routes(),
         compaction::routes(),
         migration::routes(),
+        follow::routes(),
     ];
     modules.into_iter().flatten().collect()
 });
