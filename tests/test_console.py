@@ -8,6 +8,7 @@ import pulsar
 import pytest
 from playwright.sync_api import expect
 
+from rig import geo
 from rig.binary import geminga
 from rig.browser import chromium, console
 from rig.security import replace
@@ -250,3 +251,14 @@ def test_each_role_signs_in_and_sees_what_it_may(browser, secure_server):
         replace(passwords, b"")
         expect(tab.main.get_by_role("status")).to_contain_text("Sign in again")
         assert [url for url in [*tab.requests, tab.page.url] if re.search("eyJ|same", url)] == []
+
+
+def test_a_topic_shows_how_far_another_region_is_behind(browser, tmp_path):
+    with geo.standalones(tmp_path, "east", "west") as world, console(browser, world["east"]) as tab:
+        topic = world.new_topic("east", "west")
+        with world["west"].out_of_reach():
+            world["east"].producer(topic).send(b"stranded")
+            tab.open(view_of(topic))
+            expect(tab.region("Other regions").get_by_role("row").last).to_have_text(re.compile(r"west\s*Waiting\s*1"))
+            expect(tab.main.get_by_text("Replication to west waits")).to_be_visible()
+        expect(tab.region("Other regions").get_by_text("Caught up")).to_be_visible()
