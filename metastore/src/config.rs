@@ -20,6 +20,8 @@ pub struct Config {
     ///
     /// A new metastore has these members. After that the log says who is a member, and this only where they are.
     pub peers: BTreeMap<u64, String>,
+    /// The others in `peers` serve only to find the members: the log alone then says where they are.
+    pub peers_are_guessed: bool,
     /// For operators.
     pub name: String,
     pub location: Location,
@@ -31,7 +33,23 @@ pub struct Config {
 
 impl Config {
     pub fn new(data_dir: PathBuf, id: u64, peers: BTreeMap<u64, String>, location: Location, cluster: Cluster) -> Self {
-        Self { data_dir, id, peers, name: String::new(), location, cluster, compact_log_bytes: 16 << 20 }
+        Self {
+            data_dir,
+            id,
+            peers,
+            peers_are_guessed: false,
+            name: String::new(),
+            location,
+            cluster,
+            compact_log_bytes: 16 << 20,
+        }
+    }
+
+    /// The addresses that win over those in the log.
+    pub(crate) fn pinned_addresses(&self) -> BTreeMap<u64, String> {
+        let mut pinned = self.peers.clone();
+        pinned.retain(|&id, _| id == self.id || !self.peers_are_guessed);
+        pinned
     }
 
     pub(crate) fn check(&self, dialer: &Dialer) -> Result<(), Error> {

@@ -43,6 +43,7 @@ pub async fn run_among(members: &[String], mut config: Config, node: Node, liste
         }
     };
     (config.id, config.peers) = seat(members, &own, stored.as_ref(), &views);
+    config.peers_are_guessed = true;
     let (id, data_dir, admin) = (config.id, config.data_dir.clone(), Admin::connect(members, &node.dialer)?);
     let mut has_joined = false;
     let ended = tokio::select! {
@@ -89,8 +90,8 @@ fn is_removed(stored: &Identity, views: &[View]) -> bool {
     of_its_group.filter_map(|view| view.membership.as_ref()).any(|it| it.removed.contains(&stored.id))
 }
 
-/// This node's id and peers. A wrong guess, made while the members were out of reach, does no harm: admission refuses
-/// it, and the next start guesses again.
+/// This node's id and peers. While the members are out of reach both are guesses. Admission refuses an id that has been
+/// used, and the next start guesses again. It admits any other, even if the peers' ids are all wrong.
 fn seat(members: &[String], own: &str, stored: Option<&Identity>, views: &[View]) -> (u64, BTreeMap<u64, String>) {
     let places = || (1..).zip(members.iter().cloned());
     let place = places().find(|(_, address)| address == own).map_or(1, |(place, _)| place);

@@ -31,7 +31,7 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(20);
 
 /// Where the members are.
 pub struct Addresses {
-    /// From `--peers`, which wins, so that a member can move.
+    /// From `--peers`, which wins, so that a member can move. With `--members`, only this node's own.
     pub configured: BTreeMap<u64, String>,
     /// What senders said of themselves, for those that the log does not name yet.
     pub announced: BTreeMap<u64, String>,

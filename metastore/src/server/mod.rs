@@ -64,7 +64,7 @@ pub(crate) async fn run_on(
         dialer: node.dialer.clone(),
         disk,
         view: watch::Sender::default(),
-        addresses: Mutex::new(links::Addresses { configured: config.peers.clone(), announced: BTreeMap::new() }),
+        addresses: Mutex::new(links::Addresses { configured: config.pinned_addresses(), announced: BTreeMap::new() }),
         member: OnceLock::new(),
         urgent,
         requests,

@@ -8,4 +8,5 @@ mod network;
 mod operations;
 mod refusals;
 mod rig;
+mod seats;
 mod simulation;
