@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures::future::join_all;
 use geminga_node::waiting_for;
 use geminga_rpc::metastore::member_change::Change;
-use geminga_rpc::metastore::{self as rpc, MemberChange, Membership, View};
+use geminga_rpc::metastore::{self as rpc, Identity, MemberChange, Membership, View};
 use tokio::time::sleep;
 
 use super::Admin;
@@ -57,6 +57,11 @@ impl Admin {
 
     /// Adds the node that runs at `address` as a learner, and returns its id once it has caught up and votes.
     pub async fn add(&self, address: &str) -> Result<u64, Error> {
+        self.add_expecting(address, None).await
+    }
+
+    /// Changes nothing if another node than the `expected` one answers, as it may while a name is stale.
+    pub(super) async fn add_expecting(&self, address: &str, expected: Option<&Identity>) -> Result<u64, Error> {
         let ours = self.leaders_view().await?;
         let looking = async {
             loop {
@@ -68,6 +73,9 @@ impl Admin {
         };
         let view = waiting_for(&format!("a metastore node to start at {address}"), looking).await;
         let (new, our_flags) = (identity(&view), flags(ours.cluster()));
+        if let Some(expected) = expected.filter(|it| (it.id, it.disk) != (new.id, new.disk)) {
+            return Err(Error::Unavailable(format!("{address} leads to another node than this node {}", expected.id)));
+        }
         if view.restored || ![0, identity(&ours).group].contains(&new.group) {
             let remedy = "start it with an empty data directory, and with this metastore's members in --peers";
             return Err(Error::Invalid(format!("the node at {address} holds another metastore's data; {remedy}")));
@@ -98,6 +106,9 @@ impl Admin {
         }
         match self.add(address).await? {
             new if new == old => Err(Error::Invalid(format!("the node at {address} is {old} itself; name a new one"))),
+            new if membership.get(new).is_some_and(|member| member.address != address) => Err(Error::Invalid(format!(
+                "the node at {address} is member {new}, which has another address; name a new one, or use `remove`"
+            ))),
             new => self.remove(old).await.map(|()| new),
         }
     }

@@ -45,10 +45,15 @@ pub async fn run_among(members: &[String], mut config: Config, node: Node, liste
     (config.id, config.peers) = seat(members, &own, stored.as_ref(), &views);
     config.peers_are_guessed = true;
     let (id, data_dir, admin) = (config.id, config.data_dir.clone(), Admin::connect(members, &node.dialer)?);
+    // A guessed id may be another node's too. The directory's is not.
+    let me = {
+        let _lock = DataDirLock::acquire(&data_dir)?;
+        files::identify(&RealDisk::open(&data_dir)?, id, config.expected_cluster(), rand::random())?
+    };
     let mut has_joined = false;
     let ended = tokio::select! {
         ended = crate::run(config, node.clone(), listener) => ended,
-        never = admin.take_seat(id, &own, &mut has_joined) => match never {},
+        never = admin.take_seat(&me, &own, &mut has_joined) => match never {},
     };
     if ended.is_err() && has_joined {
         let views = look_around(members, &own, &node.dialer).await;
@@ -62,9 +67,10 @@ pub async fn run_among(members: &[String], mut config: Config, node: Node, liste
 
 impl Admin {
     /// Adds this node unless it is a member, and then removes any other that has its address: that one's disk is gone.
-    async fn take_seat(&self, id: u64, own: &str, has_joined: &mut bool) -> Infallible {
+    pub(crate) async fn take_seat(&self, me: &Identity, own: &str, has_joined: &mut bool) -> Infallible {
+        let id = me.id;
         let attempt = async || {
-            self.add(own).await?;
+            self.add_expecting(own, Some(me)).await?;
             for earlier in self.members().await?.iter().filter(|it| it.address == own && it.id != id) {
                 self.remove(earlier.id).await?;
                 tracing::info!("node {id} has replaced node {}, which had its address", earlier.id);

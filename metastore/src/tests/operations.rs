@@ -89,6 +89,9 @@ async fn a_change_that_would_lose_the_majority_or_let_a_stranger_in_is_refused()
             rig.start(id).await;
             admin.add(&address(id)).await.unwrap();
         }
+        let second = rig.network.listening.lock()[&2].clone();
+        rig.network.listening.lock().insert(9, second);
+        refused(admin.replace(3, &address(9)).await.map(drop), "is member 2");
         rig.stop(3).await;
         tokio::time::sleep(Duration::from_secs(2)).await;
         refused(admin.remove(2).await, "no majority");
