@@ -25,6 +25,10 @@ UNCHECKED_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 UNCHECKED_TLS.check_hostname, UNCHECKED_TLS.verify_mode = False, ssl.CERT_NONE
 
 
+def timestamp():
+    return datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
 class Pod:
     """One incarnation, with an address that no earlier one had."""
 
@@ -34,11 +38,12 @@ class Pod:
         self.waiting = record["spec"].get("initContainers", []) + record["spec"]["containers"]
         self.child, self.start_at, self.probe_at, self.kill_at = None, 0, 0, None
         self.phase, self.is_ready, self.reported = "Pending", False, None
+        self.started_at = None
 
     def tend(self, log):
         container, code = self.waiting[0], self.child and self.child.poll()
         if code is not None:
-            self.child, self.is_ready = None, False
+            self.child, self.is_ready, self.started_at = None, False, None
             if code == 0 and len(self.waiting) > 1:
                 container = self.waiting[1]
                 del self.waiting[0]
@@ -48,6 +53,7 @@ class Pod:
                 self.start_at = time.monotonic() + RESTART_SECONDS
         if self.child is None and self.phase in ("Pending", "Running") and time.monotonic() >= self.start_at:
             self.phase = "Pending" if len(self.waiting) > 1 else "Running"
+            self.started_at = timestamp() if self.phase == "Running" else None
             self.child = containers.start(self.record, container, self.address, self.folder / "root", self.volumes, log)
         elif self.child and "readinessProbe" in container and time.monotonic() >= self.probe_at:
             self.is_ready = self.answers(container, "readinessProbe") and self.answers(container, "livenessProbe")
@@ -183,10 +189,13 @@ class Pods:
         return Pod(record, next(self.addresses), folder, volumes)
 
     def report(self, uid, pod):
-        if pod.reported != (pod.phase, pod.is_ready):
-            pod.reported, now = (pod.phase, pod.is_ready), datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
-            ready = {"type": "Ready", "status": str(pod.is_ready), "lastTransitionTime": now}
+        if pod.reported != (pod.phase, pod.is_ready, pod.started_at):
+            pod.reported = (pod.phase, pod.is_ready, pod.started_at)
+            ready = {"type": "Ready", "status": str(pod.is_ready), "lastTransitionTime": timestamp()}
             status = {"phase": pod.phase, "conditions": [ready]}
+            if ROLE in pod.labels:
+                state = {"running": {"startedAt": pod.started_at}} if pod.started_at else {"waiting": {}}
+                status["containerStatuses"] = [{"name": pod.waiting[-1]["name"], "state": state}]
             reply = self.namespace.request(
                 "PATCH", f"pods/{pod.name}/status", {"metadata": {"uid": uid}, "status": status}
             )

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, anyhow};
 use bytes::Bytes;
@@ -35,6 +35,8 @@ pub struct Metadata {
     pub generation: u64,
     pub labels: BTreeMap<String, String>,
     pub annotations: BTreeMap<String, String>,
+    /// In UTC and whole seconds, so the texts sort by time.
+    pub creation_timestamp: String,
     pub deletion_timestamp: Option<String>,
 }
 
@@ -45,13 +47,14 @@ pub struct Spec {
     pub replicas: u16,
 }
 
-/// The first two are a StatefulSet's, and the last a pod's.
+/// The first two are a StatefulSet's, and the others a pod's.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Status {
     pub observed_generation: u64,
     pub update_revision: String,
     pub conditions: Vec<Condition>,
+    pub container_statuses: Vec<Value>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -68,6 +71,16 @@ impl Object {
 
     pub fn is_ending(&self) -> bool {
         self.metadata.deletion_timestamp.is_some()
+    }
+
+    /// Whether its containers have been running for this long, without a restart.
+    pub fn has_run_for(&self, time: Duration) -> bool {
+        let age = |container: &Value| {
+            let start = humantime::parse_rfc3339(container["state"]["running"]["startedAt"].as_str()?).ok()?;
+            SystemTime::now().duration_since(start).ok()
+        };
+        let containers = &self.status.container_statuses;
+        !self.is_ending() && !containers.is_empty() && containers.iter().all(|it| age(it) >= Some(time))
     }
 
     pub fn is_ready(&self) -> bool {

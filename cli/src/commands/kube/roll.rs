@@ -59,6 +59,29 @@ pub(super) enum Next<'a> {
     Done,
 }
 
+/// A pod of the plan, which may not exist.
+struct Place<'a> {
+    role: &'a str,
+    pod: Option<&'a Object>,
+    is_current: bool,
+}
+
+/// Whether `broken`, which may recover as it is, could come back on a revision that another pod is failing on or has
+/// yet to try.
+fn may_spread_a_fault(broken: &Object, places: &[Place]) -> bool {
+    let role = broken.label(ROLE_LABEL);
+    let peers = || places.iter().filter(|place| place.role == role);
+    let is_older = |pod: &Object| pod.metadata.creation_timestamp < broken.metadata.creation_timestamp;
+    // The revision was running before this pod was made, so this is a rollback.
+    if peers().any(|place| place.is_current && place.pod.is_some_and(is_older)) {
+        return false;
+    }
+    // No member is ready until enough of them are mended, so then it must do that the new ones keep running.
+    let lacks_leader = role == METASTORE && !peers().any(|place| place.pod.is_some_and(Object::is_ready));
+    let is_sound = |pod: &Object| pod.is_ready() || (lacks_leader && pod.has_run_for(BROKEN_AFTER));
+    peers().any(|place| place.pod.is_none_or(|pod| pod.is_ending() || (place.is_current && !is_sound(pod))))
+}
+
 /// An error means that `sets` are not those of `plan`.
 pub(super) fn next<'a>(
     plan: &[(String, u16)],
@@ -67,6 +90,7 @@ pub(super) fn next<'a>(
     is_broken: impl Fn(&Object) -> bool,
 ) -> anyhow::Result<Next<'a>> {
     let (mut planned, mut outdated, mut wait) = (Vec::new(), Vec::new(), None);
+    let mut places = Vec::new();
     for (name, replicas) in plan {
         let set = sets.iter().find(|set| set.metadata.name == *name && set.spec.replicas == *replicas);
         let set = set.ok_or_else(|| anyhow!("{name} no longer has {replicas} pods: another change has taken over"))?;
@@ -75,7 +99,9 @@ pub(super) fn next<'a>(
         }
         for name in pods_of(name, *replicas) {
             let pod = pods.iter().find(|pod| pod.metadata.name == name);
-            outdated.extend(pod.filter(|it| !it.is_ending() && it.label(REVISION_LABEL) != set.status.update_revision));
+            let is_current = pod.is_some_and(|it| it.label(REVISION_LABEL) == set.status.update_revision);
+            outdated.extend(pod.filter(|it| !it.is_ending() && !is_current));
+            places.push(Place { role: set.label(ROLE_LABEL), pod, is_current });
             if wait.is_none() && !pod.is_some_and(Object::is_ready) {
                 let look = if pod.is_some() { "see its log and events" } else { "see its StatefulSet's events" };
                 wait = Some(format!("{name} is not ready; {look}"));
@@ -85,7 +111,8 @@ pub(super) fn next<'a>(
     }
     let surplus = pods.iter().find(|pod| !planned.contains(&pod.metadata.name));
     let wait = wait.or_else(|| surplus.map(|pod| format!("{} has not gone yet", pod.metadata.name)));
-    Ok(match (outdated.iter().find(|pod| is_broken(pod)), wait, outdated.first()) {
+    let broken = outdated.iter().find(|pod| is_broken(pod) && !may_spread_a_fault(pod, &places));
+    Ok(match (broken, wait, outdated.first()) {
         (Some(broken), ..) => Next::Delete(broken),
         (_, Some(wait), _) => Next::Wait(wait),
         (.., Some(first)) => Next::Evict(first),

@@ -64,6 +64,59 @@ fn a_rollback_begins_with_the_pod_that_is_broken() {
     assert_eq!(step("a-0 new down, b-0 old down"), "wait: a-0 is not ready");
 }
 
+/// Of three zones, in which every outdated pod that is down has long been so. `adjust` sees each pod.
+fn step_as(role: &str, text: &str, adjust: impl Fn(&mut Object)) -> Option<String> {
+    let (mut sets, mut pods) = (["a", "b", "c"].map(|name| set(name, 1)), pods(text));
+    for object in sets.iter_mut().chain(&mut pods) {
+        object.metadata.labels.insert(ROLE_LABEL.into(), role.into());
+        object.metadata.creation_timestamp = "2020-01-02T00:00:00Z".into();
+        adjust(object);
+    }
+    match next(&["a", "b", "c"].map(|name| (name.into(), 1)), &sets, &pods, |pod| !pod.is_ready()).unwrap() {
+        Next::Delete(pod) => Some(pod.metadata.name.clone()),
+        Next::Wait(_) => None,
+        other => panic!("{other:?}"),
+    }
+}
+
+#[test]
+fn a_revision_that_fails_or_is_untried_is_given_no_second_pod() {
+    for first in ["a-0 new down, ", "a-0 old ending, ", ""] {
+        assert_eq!(step_as("bookie", &format!("{first}b-0 old down, c-0 old up"), |_| {}), None, "{first}");
+    }
+    assert_eq!(step_as("bookie", "a-0 new up, b-0 old down, c-0 old down", |_| {}).unwrap(), "b-0");
+    let other_role = |it: &mut Object| {
+        if it.metadata.name.starts_with('a') {
+            it.metadata.labels.insert(ROLE_LABEL.into(), "broker".into());
+        }
+    };
+    assert_eq!(step_as("bookie", "a-0 new down, b-0 old down, c-0 old up", other_role).unwrap(), "b-0");
+}
+
+#[test]
+fn a_rollback_goes_on_while_an_untouched_pod_is_down() {
+    let untouched = |it: &mut Object| {
+        if it.metadata.name != "a-0" {
+            it.metadata.creation_timestamp = "2020-01-01T00:00:00Z".into();
+        }
+    };
+    assert_eq!(step_as("bookie", "a-0 bad down, b-0 new up, c-0 new down", untouched).unwrap(), "a-0");
+}
+
+#[test]
+fn a_metastore_without_a_leader_is_mended_while_its_new_members_keep_running() {
+    let step = |role, last: &str, state: serde_json::Value| {
+        let text = format!("a-0 new down, b-0 bad down, c-0 bad {last}");
+        step_as(role, &text, |it| it.status.container_statuses = vec![json!({ "state": state })])
+    };
+    let since = |time: &str| json!({ "running": { "startedAt": time } });
+    let (long, now) = ("2020-01-02T00:00:00Z", humantime::format_rfc3339(std::time::SystemTime::now()).to_string());
+    assert_eq!(step("metastore", "down", since(long)).unwrap(), "b-0");
+    assert_eq!(step("metastore", "down", since(&now)), None);
+    assert_eq!(step("metastore", "down", json!({ "waiting": { "reason": "CrashLoopBackOff" } })), None);
+    assert_eq!((step("metastore", "up", since(long)), step("bookie", "down", since(long))), (None, None));
+}
+
 #[test]
 fn a_member_that_only_lacks_a_leader_is_not_broken() {
     let members = |applied: [Option<u64>; 3]| -> Vec<_> {
