@@ -205,6 +205,21 @@ def test_no_second_bookie_goes_until_the_first_has_what_it_missed(site):
 
 
 @pytest.mark.soak
+def test_a_bookie_that_starts_during_a_scale_in_is_drained_too(site):
+    east = site.release("east", "cluster", ONE_ZONE | {"bookie.perZone": 2, "broker.defaultQuorum": "1-1-1"})
+    east.upgrade({})
+    site.pods.held, notes_at_its_end = {"east-bookie-a-2"}, {}
+    site.namespace.call("PATCH", "statefulsets/east-bookie-a", {"spec": {"replicas": 3}})
+    site.pods.before_end = lambda name: notes_at_its_end.update({name: east.nodes("bookie")[name]["notes"]})
+    with ThreadPoolExecutor() as pool:
+        upgrade = pool.submit(east.helm, "upgrade", "east", CHARTS / "cluster", "--force-conflicts", values=merged(east.values, SMALL))
+        until("the first drains", lambda: east.nodes("bookie")["east-bookie-a-1"]["notes"])
+        site.pods.held = set()
+        assert upgrade.result().returncode == 0, upgrade.result().stderr
+    assert notes_at_its_end == {"east-bookie-a-1": ["draining"], "east-bookie-a-2": ["draining"]}
+
+
+@pytest.mark.soak
 def test_the_metastore_grows_shrinks_and_replaces_a_lost_disk(site):
     east = site.release("east", "cluster", SMALL)
     east.upgrade({})

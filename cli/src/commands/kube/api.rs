@@ -40,11 +40,12 @@ pub struct Metadata {
     pub deletion_timestamp: Option<String>,
 }
 
-/// A StatefulSet's.
+/// The first is a StatefulSet's, and the second a pod's, once it is scheduled.
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Spec {
     pub replicas: u16,
+    pub node_name: String,
 }
 
 /// The first two are a StatefulSet's, and the others a pod's.

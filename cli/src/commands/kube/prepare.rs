@@ -51,11 +51,12 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         };
         persist("the members that stay", release.patience, those_that_stay_are_well).await?;
     }
-    if !bookies.is_empty() {
-        release.drain(&bookies).await.context("no bookie is removed")?;
-    }
-    if !members.is_empty() {
-        release.remove_members(|pod| members.contains(pod)).await?;
+    let removal =
+        async { if members.is_empty() { Ok(()) } else { release.remove_members(|pod| members.contains(pod)).await } };
+    if bookies.is_empty() {
+        removal.await?;
+    } else {
+        release.drain(&bookies, removal).await.context("no bookie is removed")?;
     }
     output::line(format_args!("{} bookies and {} metastore members can go.", bookies.len(), members.len()))
 }

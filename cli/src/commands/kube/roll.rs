@@ -4,7 +4,7 @@
 //! this ends their pods. It keeps no state: a run that is cut short is finished by the next.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, anyhow};
 use geminga_autorecovery::Client;
@@ -125,6 +125,8 @@ struct Roll {
     pause: Duration,
     repair_delay: Duration,
     copies_count: bool,
+    /// This may outlive Helm's wait for it, and then must not undo what the next change prepares.
+    started: SystemTime,
     /// Members and bookies have been brought into line with the plan.
     is_reconciled: bool,
     /// By the pod's uid.
@@ -140,6 +142,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         pause,
         repair_delay,
         copies_count: !ignore_under_replicated,
+        started: SystemTime::now(),
         is_reconciled: false,
         unready_since: BTreeMap::new(),
     };
@@ -194,7 +197,7 @@ impl Roll {
         };
         if !self.is_reconciled {
             release.remove_members(|pod| !release.plans(pod)).await?;
-            release.take_back(|bookie| release.plans(bookie)).await?;
+            release.take_back(|bookie| release.plans(bookie), Some(self.started)).await?;
             self.is_reconciled = true;
         }
         let role = outdated.map(|pod| pod.label(ROLE_LABEL));

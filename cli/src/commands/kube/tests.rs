@@ -1,10 +1,13 @@
 //! The decisions of a change, apart from Kubernetes. `tests/operate/` runs them against it.
 
-use geminga_autorecovery::reports::Status;
+use std::time::{Duration, SystemTime};
+
+use geminga_autorecovery::reports::{Node, Status};
 use geminga_metastore::admin::{Member, Role};
 use serde_json::json;
 
 use super::api::Object;
+use super::bookies::{is_unregistered, mark, marked_by, undrained};
 use super::health;
 use super::prepare::{check_fixed, leaving};
 use super::release::ROLE_LABEL;
@@ -110,7 +113,7 @@ fn a_metastore_without_a_leader_is_mended_while_its_new_members_keep_running() {
         step_as(role, &text, |it| it.status.container_statuses = vec![json!({ "state": state })])
     };
     let since = |time: &str| json!({ "running": { "startedAt": time } });
-    let (long, now) = ("2020-01-02T00:00:00Z", humantime::format_rfc3339(std::time::SystemTime::now()).to_string());
+    let (long, now) = ("2020-01-02T00:00:00Z", humantime::format_rfc3339(SystemTime::now()).to_string());
     assert_eq!(step("metastore", "down", since(long)).unwrap(), "b-0");
     assert_eq!(step("metastore", "down", since(&now)), None);
     assert_eq!(step("metastore", "down", json!({ "waiting": { "reason": "CrashLoopBackOff" } })), None);
@@ -180,4 +183,46 @@ fn a_bookie_that_lacks_copies_holds_the_others_back() {
     assert_eq!((with(true, 0, true), with(true, 2, false)), (None, None));
     assert_eq!(with(true, 2, true).unwrap(), "2 ledgers are under-replicated");
     assert_eq!(with(false, 0, false).unwrap(), "the brokers do not reach bookie a-0");
+}
+
+fn bookie(id: &str, up: bool, note: &str, ledgers: u64) -> Node {
+    Node {
+        name: "a-1".into(),
+        id: Some(id.into()),
+        up,
+        notes: vec![note.into()],
+        ledgers: Some(ledgers),
+        ..Node::default()
+    }
+}
+
+#[test]
+fn a_bookie_may_go_only_once_it_has_been_followed_and_is_draining_and_empty() {
+    let must_drain = |bookie| !undrained(vec![bookie], &["1".to_owned()].into()).is_empty();
+    assert!(!must_drain(bookie("1", true, "draining", 0)));
+    assert!(must_drain(bookie("1", true, "draining", 1)));
+    assert!(must_drain(bookie("1", true, "", 0)));
+    assert!(must_drain(bookie("2", true, "draining", 0)));
+}
+
+#[test]
+fn a_leaving_pod_that_is_scheduled_must_register() {
+    let is_awaited = |state: &str, machine: &str, bookies: &[Node]| {
+        let mut pod = pods(&format!("a-1 old {state}")).remove(0);
+        pod.spec = serde_json::from_value(json!({ "nodeName": machine })).unwrap();
+        is_unregistered(&pod, bookies)
+    };
+    assert!(is_awaited("down", "m", &[]));
+    assert!(!is_awaited("down", "", &[]) && !is_awaited("ending", "m", &[]));
+    assert!(!is_awaited("up", "m", &[bookie("1", true, "", 0)]));
+    assert!(!is_awaited("down", "m", &[bookie("1", false, "", 0)]));
+    assert!(is_awaited("up", "m", &[bookie("1", false, "", 0)]));
+}
+
+#[test]
+fn a_roll_takes_back_no_bookie_that_a_later_change_is_draining() {
+    let (now, second) = (SystemTime::now(), Duration::from_secs(1));
+    let mark = mark("a-1", now);
+    assert_eq!(marked_by(&mark, Some(now - second)), None);
+    assert_eq!([Some(now + second), None].map(|limit| marked_by(&mark, limit)), [Some("a-1"); 2]);
 }
