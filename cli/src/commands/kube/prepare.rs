@@ -6,7 +6,7 @@ use anyhow::{Context, bail};
 
 use super::api::Object;
 use super::health;
-use super::patience::{Setback, persist, unless};
+use super::patience::{persist, unless};
 use super::release::{BOOKIE, METASTORE, ROLE_LABEL, Release, ReleaseArgs, pod_at, pods_of};
 use crate::output;
 
@@ -42,12 +42,9 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     if !members.is_empty() {
         let those_that_stay_are_well = async || {
             let all = release.metastore.members().await?;
-            let staying = all.iter().filter(|member| release.plans(pod_at(&member.address)));
-            if staying.clone().next().is_none() {
-                let refusal = anyhow::anyhow!("no member of the metastore would stay; change one zone at a time");
-                return Err(Setback::Lasting(refusal));
-            }
-            unless(health::of_metastore(staying))
+            let present = all.iter().map(|member| pod_at(&member.address)).collect();
+            check_enough_stay(&present, &planned_members(&release.sets, &release.addresses))?;
+            unless(health::of_metastore(all.iter().filter(|member| release.plans(pod_at(&member.address)))))
         };
         persist("the members that stay", release.patience, those_that_stay_are_well).await?;
     }
@@ -59,6 +56,27 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         release.drain(&bookies, removal).await.context("no bookie is removed")?;
     }
     output::line(format_args!("{} bookies and {} metastore members can go.", bookies.len(), members.len()))
+}
+
+/// The pods of those `sets` that have a pod among the metastore's `addresses`.
+pub(super) fn planned_members(sets: &[(String, u16)], addresses: &[String]) -> BTreeSet<String> {
+    let is_listed = |pod: String| addresses.iter().any(|address| pod_at(address) == pod);
+    let sets = sets.iter().filter(|(set, replicas)| pods_of(set, *replicas).any(is_listed));
+    sets.flat_map(|(set, replicas)| pods_of(set, *replicas)).collect()
+}
+
+/// Members leave before new ones start, so for a time those that stay are the whole metastore. They may be a minority
+/// only if they are all that the layout asks for.
+pub(super) fn check_enough_stay(present: &BTreeSet<&str>, planned: &BTreeSet<String>) -> anyhow::Result<()> {
+    let staying = present.iter().filter(|pod| planned.contains(**pod)).count();
+    if staying == 0 || (2 * staying <= present.len() && staying < planned.len()) {
+        bail!(
+            "only {staying} of the metastore's {} members would stay until the new ones join; change one zone at a \
+             time, and the layout apart from the zones",
+            present.len()
+        );
+    }
+    Ok(())
 }
 
 pub(super) fn check_fixed(sets: &[Object], fixed: &[(String, String)]) -> anyhow::Result<()> {

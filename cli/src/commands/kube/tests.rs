@@ -9,7 +9,7 @@ use serde_json::json;
 use super::api::Object;
 use super::bookies::{is_unregistered, mark, marked_by, undrained};
 use super::health;
-use super::prepare::{check_fixed, leaving};
+use super::prepare::{check_enough_stay, check_fixed, leaving, planned_members};
 use super::release::ROLE_LABEL;
 use super::roll::{Next, next};
 
@@ -225,4 +225,22 @@ fn a_roll_takes_back_no_bookie_that_a_later_change_is_draining() {
     let mark = mark("a-1", now);
     assert_eq!(marked_by(&mark, Some(now - second)), None);
     assert_eq!([Some(now + second), None].map(|limit| marked_by(&mark, limit)), [Some("a-1"); 2]);
+}
+
+#[test]
+fn a_majority_of_the_members_stays_unless_the_layout_asks_for_fewer() {
+    let is_allowed = |present: &str, layout: &[(&str, u16)]| {
+        let addresses: Vec<_> = layout.iter().map(|(set, _)| format!("{set}-0.pods:7100")).collect();
+        let sets: Vec<_> = layout.iter().chain(&[("bookie", 2)]).map(|&(set, pods)| (set.to_owned(), pods)).collect();
+        check_enough_stay(&present.split(' ').collect(), &planned_members(&sets, &addresses)).is_ok()
+    };
+    let (three, five) = ("a-0 b-0 c-0", "a-0 a-1 b-0 b-1 c-0");
+    assert!(is_allowed(three, &[("a", 1), ("b", 1), ("d", 1)]));
+    assert!(is_allowed(five, &[("a", 1), ("b", 1), ("c", 1)]));
+    assert!(is_allowed(five, &[("b", 2), ("c", 2), ("d", 1)]));
+    assert!(is_allowed(three, &[("a", 1)]));
+    assert!(!is_allowed(three, &[("a", 1), ("d", 1), ("e", 1)]));
+    assert!(!is_allowed(five, &[("a", 1), ("b", 1), ("d", 1)]));
+    assert!(!is_allowed("a-0 b-0", &[("a", 1), ("d", 1), ("e", 1)]));
+    assert!(!is_allowed("a-0", &[("d", 1)]));
 }
