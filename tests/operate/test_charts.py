@@ -212,7 +212,9 @@ def test_a_bookie_that_starts_during_a_scale_in_is_drained_too(site):
     site.namespace.call("PATCH", "statefulsets/east-bookie-a", {"spec": {"replicas": 3}})
     site.pods.before_end = lambda name: notes_at_its_end.update({name: east.nodes("bookie")[name]["notes"]})
     with ThreadPoolExecutor() as pool:
-        upgrade = pool.submit(east.helm, "upgrade", "east", CHARTS / "cluster", "--force-conflicts", values=merged(east.values, SMALL))
+        upgrade = pool.submit(
+            east.helm, "upgrade", "east", CHARTS / "cluster", "--force-conflicts", values=merged(east.values, SMALL)
+        )
         until("the first drains", lambda: east.nodes("bookie")["east-bookie-a-1"]["notes"])
         site.pods.held = set()
         assert upgrade.result().returncode == 0, upgrade.result().stderr
