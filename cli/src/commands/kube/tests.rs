@@ -1,12 +1,15 @@
 //! The decisions of a change, apart from Kubernetes. `tests/operate/` runs them against it.
 
-use geminga_autorecovery::reports::Status;
+use std::time::{Duration, SystemTime};
+
+use geminga_autorecovery::reports::{Node, Status};
 use geminga_metastore::admin::{Member, Role};
 use serde_json::json;
 
 use super::api::Object;
+use super::bookies::{is_unregistered, mark, marked_by, undrained};
 use super::health;
-use super::prepare::{check_fixed, leaving};
+use super::prepare::{check_enough_stay, check_fixed, leaving, planned_members};
 use super::release::ROLE_LABEL;
 use super::roll::{Next, next};
 
@@ -62,6 +65,59 @@ fn a_zone_rolls_only_when_the_one_before_is_back() {
 fn a_rollback_begins_with_the_pod_that_is_broken() {
     assert_eq!(step("a-0 old up, b-0 bad down"), "delete b-0");
     assert_eq!(step("a-0 new down, b-0 old down"), "wait: a-0 is not ready");
+}
+
+/// Of three zones, in which every outdated pod that is down has long been so. `adjust` sees each pod.
+fn step_as(role: &str, text: &str, adjust: impl Fn(&mut Object)) -> Option<String> {
+    let (mut sets, mut pods) = (["a", "b", "c"].map(|name| set(name, 1)), pods(text));
+    for object in sets.iter_mut().chain(&mut pods) {
+        object.metadata.labels.insert(ROLE_LABEL.into(), role.into());
+        object.metadata.creation_timestamp = "2020-01-02T00:00:00Z".into();
+        adjust(object);
+    }
+    match next(&["a", "b", "c"].map(|name| (name.into(), 1)), &sets, &pods, |pod| !pod.is_ready()).unwrap() {
+        Next::Delete(pod) => Some(pod.metadata.name.clone()),
+        Next::Wait(_) => None,
+        other => panic!("{other:?}"),
+    }
+}
+
+#[test]
+fn a_revision_that_fails_or_is_untried_is_given_no_second_pod() {
+    for first in ["a-0 new down, ", "a-0 old ending, ", ""] {
+        assert_eq!(step_as("bookie", &format!("{first}b-0 old down, c-0 old up"), |_| {}), None, "{first}");
+    }
+    assert_eq!(step_as("bookie", "a-0 new up, b-0 old down, c-0 old down", |_| {}).unwrap(), "b-0");
+    let other_role = |it: &mut Object| {
+        if it.metadata.name.starts_with('a') {
+            it.metadata.labels.insert(ROLE_LABEL.into(), "broker".into());
+        }
+    };
+    assert_eq!(step_as("bookie", "a-0 new down, b-0 old down, c-0 old up", other_role).unwrap(), "b-0");
+}
+
+#[test]
+fn a_rollback_goes_on_while_an_untouched_pod_is_down() {
+    let untouched = |it: &mut Object| {
+        if it.metadata.name != "a-0" {
+            it.metadata.creation_timestamp = "2020-01-01T00:00:00Z".into();
+        }
+    };
+    assert_eq!(step_as("bookie", "a-0 bad down, b-0 new up, c-0 new down", untouched).unwrap(), "a-0");
+}
+
+#[test]
+fn a_metastore_without_a_leader_is_mended_while_its_new_members_keep_running() {
+    let step = |role, last: &str, state: serde_json::Value| {
+        let text = format!("a-0 new down, b-0 bad down, c-0 bad {last}");
+        step_as(role, &text, |it| it.status.container_statuses = vec![json!({ "state": state })])
+    };
+    let since = |time: &str| json!({ "running": { "startedAt": time } });
+    let (long, now) = ("2020-01-02T00:00:00Z", humantime::format_rfc3339(SystemTime::now()).to_string());
+    assert_eq!(step("metastore", "down", since(long)).unwrap(), "b-0");
+    assert_eq!(step("metastore", "down", since(&now)), None);
+    assert_eq!(step("metastore", "down", json!({ "waiting": { "reason": "CrashLoopBackOff" } })), None);
+    assert_eq!((step("metastore", "up", since(long)), step("bookie", "down", since(long))), (None, None));
 }
 
 #[test]
@@ -127,4 +183,64 @@ fn a_bookie_that_lacks_copies_holds_the_others_back() {
     assert_eq!((with(true, 0, true), with(true, 2, false)), (None, None));
     assert_eq!(with(true, 2, true).unwrap(), "2 ledgers are under-replicated");
     assert_eq!(with(false, 0, false).unwrap(), "the brokers do not reach bookie a-0");
+}
+
+fn bookie(id: &str, up: bool, note: &str, ledgers: u64) -> Node {
+    Node {
+        name: "a-1".into(),
+        id: Some(id.into()),
+        up,
+        notes: vec![note.into()],
+        ledgers: Some(ledgers),
+        ..Node::default()
+    }
+}
+
+#[test]
+fn a_bookie_may_go_only_once_it_has_been_followed_and_is_draining_and_empty() {
+    let must_drain = |bookie| !undrained(vec![bookie], &["1".to_owned()].into()).is_empty();
+    assert!(!must_drain(bookie("1", true, "draining", 0)));
+    assert!(must_drain(bookie("1", true, "draining", 1)));
+    assert!(must_drain(bookie("1", true, "", 0)));
+    assert!(must_drain(bookie("2", true, "draining", 0)));
+}
+
+#[test]
+fn a_leaving_pod_that_is_scheduled_must_register() {
+    let is_awaited = |state: &str, machine: &str, bookies: &[Node]| {
+        let mut pod = pods(&format!("a-1 old {state}")).remove(0);
+        pod.spec = serde_json::from_value(json!({ "nodeName": machine })).unwrap();
+        is_unregistered(&pod, bookies)
+    };
+    assert!(is_awaited("down", "m", &[]));
+    assert!(!is_awaited("down", "", &[]) && !is_awaited("ending", "m", &[]));
+    assert!(!is_awaited("up", "m", &[bookie("1", true, "", 0)]));
+    assert!(!is_awaited("down", "m", &[bookie("1", false, "", 0)]));
+    assert!(is_awaited("up", "m", &[bookie("1", false, "", 0)]));
+}
+
+#[test]
+fn a_roll_takes_back_no_bookie_that_a_later_change_is_draining() {
+    let (now, second) = (SystemTime::now(), Duration::from_secs(1));
+    let mark = mark("a-1", now);
+    assert_eq!(marked_by(&mark, Some(now - second)), None);
+    assert_eq!([Some(now + second), None].map(|limit| marked_by(&mark, limit)), [Some("a-1"); 2]);
+}
+
+#[test]
+fn a_majority_of_the_members_stays_unless_the_layout_asks_for_fewer() {
+    let is_allowed = |present: &str, layout: &[(&str, u16)]| {
+        let addresses: Vec<_> = layout.iter().map(|(set, _)| format!("{set}-0.pods:7100")).collect();
+        let sets: Vec<_> = layout.iter().chain(&[("bookie", 2)]).map(|&(set, pods)| (set.to_owned(), pods)).collect();
+        check_enough_stay(&present.split(' ').collect(), &planned_members(&sets, &addresses)).is_ok()
+    };
+    let (three, five) = ("a-0 b-0 c-0", "a-0 a-1 b-0 b-1 c-0");
+    assert!(is_allowed(three, &[("a", 1), ("b", 1), ("d", 1)]));
+    assert!(is_allowed(five, &[("a", 1), ("b", 1), ("c", 1)]));
+    assert!(is_allowed(five, &[("b", 2), ("c", 2), ("d", 1)]));
+    assert!(is_allowed(three, &[("a", 1)]));
+    assert!(!is_allowed(three, &[("a", 1), ("d", 1), ("e", 1)]));
+    assert!(!is_allowed(five, &[("a", 1), ("b", 1), ("d", 1)]));
+    assert!(!is_allowed("a-0 b-0", &[("a", 1), ("d", 1), ("e", 1)]));
+    assert!(!is_allowed("a-0", &[("d", 1)]));
 }
