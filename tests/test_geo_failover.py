@@ -209,7 +209,8 @@ def test_a_message_is_decoded_where_its_schema_has_another_version_number(world)
 
 def test_geo_status_says_what_would_be_stranded(world):
     east, west, topic = world["east"], world["west"], world.new_topic("east", "west")
-    namespace = namespace_of(topic)
+    namespace, partition = namespace_of(topic), f"{topic}-partition-0"
+    east.admin("PUT", f"{topic}/partitions", 1)
     consumer, producer = east.consumer(topic, **SHARED, **REPLICATED), east.producer(topic, **UNBATCHED)
     east.consumer(topic, "stays-here").close()
     send(producer, range(5), 1000)
@@ -227,17 +228,15 @@ def test_geo_status_says_what_would_be_stranded(world):
 
         status = until("the status shows it all", shows_all)
         [link] = status["topics"]
-        assert (status["in_step"], link["topic"], link["remote"], link["unsent_acks"]) == (
-            False,
-            topic,
-            "west",
-            {"s": 3},
-        )
+        assert not status["in_step"]
+        assert (link["topic"], link["remote"], link["unsent_acks"]) == (partition, "west", {"s": 3})
         assert 7000 <= link["bytes"] < 9000
-        assert status["unreplicated_subscriptions"] == [{"topic": topic, "subscription": "stays-here", "backlog": 12}]
+        assert status["unreplicated_subscriptions"] == [
+            {"topic": partition, "subscription": "stays-here", "backlog": 12}
+        ]
         text = geminga("geo", "status", namespace, "--admin-url", east.admin_url)
-        assert "west lacks 7 entries" in text
-        assert "3 acknowledged entries would be delivered again" in text
+        assert "west, with 1 topics: 7 entries would be stranded" in text
+        assert "would be delivered again: 3" in text
     until("all is in step again", lambda: east.ask("geo", "status", namespace)["in_step"])
     assert "namespaces list" in refusal("geo", "status", f"{geo.TENANT}/absent", "--admin-url", east.admin_url)
 

@@ -48,10 +48,11 @@ pub async fn run(Args { action: Action::Status { namespace }, admin }: Args) -> 
 
 fn show(survey: &Survey) -> anyhow::Result<()> {
     match &survey.remotes[..] {
+        [] if !survey.unanswered.is_empty() => output::line("Nothing that answered is replicated.")?,
         [] => output::line("Nothing is replicated to another region.")?,
         _ => output::line("If this region died now:")?,
     }
-    survey.remotes.iter().try_for_each(|remote| output::line(plain(&verdict(remote))))?;
+    survey.remotes.iter().flat_map(verdict).try_for_each(|line| output::line(plain(&line)))?;
     if survey.topics_without_a_copy > 0 {
         output::line(format_args!("{} topics send their messages to no other region.", survey.topics_without_a_copy))?;
     }
@@ -77,19 +78,21 @@ fn show(survey: &Survey) -> anyhow::Result<()> {
     )
 }
 
-fn verdict(it: &Remote) -> String {
+fn verdict(it: &Remote) -> Vec<String> {
     let messages = match it.entries {
-        0 => "waits for no message".to_owned(),
-        entries => format!("lacks {entries} entries ({}, up to {} old)", ByteSize(it.bytes), age(it.age_seconds)),
+        0 => "nothing would be stranded".to_owned(),
+        entries => {
+            format!("{entries} entries would be stranded ({}, up to {} old)", ByteSize(it.bytes), age(it.age_seconds))
+        }
     };
     let counted = [
-        (it.acks, "acknowledged entries would be delivered again"),
-        (it.dropped, "entries expired before they were sent"),
-        (it.topics_with_problems, "topics cannot send"),
-        (it.namespaces_not_in_step, "namespaces' metadata is not in step"),
+        (it.acks, "acknowledged entries that would be delivered again"),
+        (it.dropped, "entries that expired before they were sent"),
+        (it.topics_with_problems, "topics that cannot send"),
+        (it.namespaces_not_in_step, "namespaces whose metadata is not in step"),
     ];
-    let rest = counted.into_iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("; {count} {what}"));
-    format!("  {} {messages} of {} topics{}.", it.remote, it.topics, rest.collect::<String>())
+    let rest = counted.into_iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("    {what}: {count}"));
+    std::iter::once(format!("  {}, with {} topics: {messages}", it.remote, it.topics)).chain(rest).collect()
 }
 
 fn age(seconds: u64) -> String {

@@ -212,7 +212,14 @@ async fn ask_namespace(admin: &AdminArgs, name: &NamespaceName) -> anyhow::Resul
 async fn ask_topic(admin: &AdminArgs, name: &TopicName) -> anyhow::Result<TopicStats> {
     let mut stats: TopicStats = admin.get(&format!("{}/stats", topic_path(name))).await?;
     if !stats.replication.is_empty() {
-        let listed: Vec<String> = admin.get(&format!("{}/replication?applied=true", topic_path(name))).await?;
+        let whole = name.as_partition().map_or_else(|| name.clone(), |(whole, _)| whole);
+        let listed: Vec<String> = match admin.get(&format!("{}/replication?applied=true", topic_path(&whole))).await {
+            // A partition can be here before its partitioned topic is.
+            Err(error) if has_status(&error, StatusCode::NOT_FOUND) => {
+                admin.get(&format!("{}/replication", namespace_path(name.namespace()))).await?
+            }
+            listed => listed?,
+        };
         stats.replication.retain(|remote, _| listed.contains(remote));
     }
     Ok(stats)
