@@ -102,8 +102,10 @@ def test_a_cluster_restored_from_an_old_backup_serves_and_its_bookies_keep_the_n
     restore(cluster, tmp_path / "new")
     expect(cluster.consumer(newer), range(20))
 
+    # A bookie that collected before a restart would have forgotten its count.
+    cluster.kill(cluster.nodes(role="bookie"))
     assert metastore(cluster, "confirm-restore", "--yes") == {"resumed": True}
-    restart_bookies(cluster)
+    cluster.start(cluster.nodes(role="bookie"))
     until("the ledgers from between the restores are collected", lambda: collected(cluster))
     assert metastore(cluster, "confirm-restore") == {"resumed": False}
 

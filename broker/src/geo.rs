@@ -37,9 +37,9 @@ impl Shared {
 
     /// Starts one for each remote that a topic has gained. Each ends with its link, or its topic.
     pub(crate) fn replicate(self: &Arc<Self>, topic: &TopicName, handle: &TopicHandle, old: &[String], new: &[String]) {
-        for remote in new.iter().filter(|remote| !old.contains(remote)).cloned() {
+        for remote in new.iter().filter(|remote| !old.contains(remote)) {
             let window = self.windows.0.lock().entry(remote.clone()).or_default().clone();
-            let (shared, topic, handle) = (self.clone(), topic.clone(), handle.clone());
+            let (shared, topic, handle, remote) = (self.clone(), topic.clone(), handle.clone(), remote.clone());
             tokio::spawn(async move {
                 Replicator { home: &*shared, topic: &topic, remote: &remote, window }.run(&handle).await;
             });
