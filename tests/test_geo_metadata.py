@@ -1,6 +1,7 @@
 """Metadata follows along links between regions."""
 
 import json
+import shutil
 import signal
 from contextlib import ExitStack, closing
 
@@ -161,6 +162,110 @@ def test_a_deletion_spares_unconsumed_messages_and_says_so(regions):
     until("nothing is kept", lambda: links(east, namespace)[0]["kept"] == [])
 
 
+def leave_backlog(server, topic):
+    server.consumer(topic, "audit").close()
+    producer = server.producer(topic)
+    producer.send(b"precious")
+    producer.close()
+
+
+@pytest.mark.parametrize("suffix", ["", "/partitions"])
+def test_a_deletion_can_be_on_condition_that_all_is_consumed(regions, suffix):
+    east, _ = regions
+    topic = f"persistent://{new_namespace(east)}/t"
+    east.admin("PUT", topic + suffix, 2 if suffix else None)
+    leave_backlog(east, topic)
+    reply = east.request("DELETE", f"{topic}{suffix}?ifConsumed=true")
+    assert (reply.status_code, "unconsumed" in reply.text) == (412, True), reply.text
+    east.admin("POST", f"{topic}/subscription/audit/skip_all")
+    east.admin("DELETE", f"{topic}{suffix}?ifConsumed=true")
+
+
+@pytest.mark.parametrize("suffix", ["", "/partitions"])
+def test_a_topic_that_is_remade_at_once_leaves_the_other_copy_its_policies(regions, suffix):
+    east, west = regions
+    namespace = link(east, west)
+    topic, count = f"persistent://{namespace}/t", 1 if suffix else None
+    east.admin("PUT", topic + suffix, count)
+    east.admin("POST", f"{topic}/retention", RETENTION)
+    in_step(namespace, east)
+    leave_backlog(west, topic)
+    for seconds in range(1000, 1005):
+        # The pause after the look at this change hides the next two.
+        east.admin("POST", f"namespaces/{namespace}/messageTTL", seconds)
+        east.admin("DELETE", topic + suffix)
+        east.admin("PUT", topic + suffix, count)
+        in_step(namespace, east)
+        assert west.admin("GET", f"{topic}/retention") == RETENTION
+        until("it has its policies again", lambda: east.admin("GET", f"{topic}/retention") == RETENTION)
+
+
+def test_a_revocation_reaches_a_kept_copy_with_the_deletion(regions):
+    east, west = regions
+    namespace = link(east)
+    topic = f"persistent://{namespace}/t"
+    east.admin("PUT", topic)
+    holders = (topic, f"namespaces/{namespace}")
+    for holder in holders:
+        east.admin("POST", f"{holder}/permissions/clerk", ["consume"])
+    in_step(namespace, east)
+    leave_backlog(west, topic)
+    assert "clerk" in west.admin("GET", f"{topic}/permissions")
+    west.admin("POST", f"namespaces/{namespace}/allowedClusters", ["west"])
+    for holder in holders:
+        east.admin("DELETE", f"{holder}/permissions/clerk")
+    problem(east, namespace, "does not allow east")
+    for holder in holders:
+        east.admin("DELETE", holder)
+    west.admin("POST", f"namespaces/{namespace}/allowedClusters", ["west", "east"])
+    for holder in holders:
+        until("it is revoked", lambda holder=holder: west.admin("GET", f"{holder}/permissions") == {})
+
+
+def test_a_deletion_just_after_unlinking_stays_in_its_region(regions):
+    east, west = regions
+    for _ in range(5):
+        namespace = link(east)
+        topic = f"persistent://{namespace}/t"
+        east.admin("PUT", topic)
+        in_step(namespace, east)
+        east.admin("POST", f"namespaces/{namespace}/messageTTL", 1000)
+        east.admin("POST", f"namespaces/{namespace}/replication", ["east"])
+        east.admin("DELETE", topic)
+        assert links(east, namespace) == []
+        assert west.admin("GET", f"namespaces/{namespace}/topics") == [topic]
+
+
+def test_a_link_makes_no_namespace_where_its_tenant_is_not_allowed(regions):
+    east, west = regions
+    namespace = new_namespace(east)
+    tenant = namespace.split("/")[0]
+    west.admin("PUT", f"tenants/{tenant}", {"allowedClusters": ["east"]})
+    east.admin("POST", f"namespaces/{namespace}/replication", ["east", "west"])
+    problem(east, namespace, "lacks west")
+    assert west.admin("GET", f"namespaces/{tenant}") == []
+
+
+def test_a_region_that_is_restored_from_a_backup_hears_of_revocations_again(regions):
+    east, west = regions
+    namespace = link(east)
+    policies, backup = f"namespaces/{namespace}", west.data_dir.with_name("backup")
+    east.admin("POST", f"{policies}/permissions/clerk", ["consume"])
+    in_step(namespace, east)
+    west.disconnect()
+    west.process.stop(signal.SIGTERM)
+    shutil.copytree(west.data_dir, backup)
+    west.start()
+    east.admin("DELETE", f"{policies}/permissions/clerk")
+    in_step(namespace, east)
+    west.process.stop(signal.SIGTERM)
+    shutil.rmtree(west.data_dir)
+    backup.rename(west.data_dir)
+    west.start()
+    east.admin("POST", f"{policies}/messageTTL", 1000)
+    until("it is revoked again", lambda: west.admin("GET", f"{policies}/permissions") == {})
+
+
 def test_the_deletion_of_a_whole_tenant_follows_where_nothing_is_lost(regions):
     east, west = regions
     namespace = link(east, west)
@@ -286,6 +391,7 @@ def test_metadata_follows_through_a_lookup_node_and_a_migration(tmp_path):
 
         west.admin("PUT", "clusters/east", address(east))
         namespace = link(west, east)
+        tenant = f"tenants/{namespace.split('/')[0]}"
         topic, policies = f"persistent://{namespace}/t", f"namespaces/{namespace}"
         west.admin("PUT", f"{topic}/partitions", 2)
         in_step(namespace, west)
@@ -296,12 +402,18 @@ def test_metadata_follows_through_a_lookup_node_and_a_migration(tmp_path):
         assert "lacks the link to west" in east.refusal("migrate", "start", namespace, "--to", target)
         assert "is replicated there" in east.request("DELETE", "clusters/west").text
         east.admin("PUT", "clusters/west", address(west))
+        # The west revokes a role, and cannot say so until the namespace has moved.
+        west.admin("POST", "clusters/east", address(east) | {"serviceUrl": west.admin_url})
+        west.admin("POST", tenant, {"adminRoles": [], "allowedClusters": ["east", "west"]})
+        problem(west, namespace, "leads to the region west")
         east.move(namespace)
+        in_step(namespace, east)
+        assert west.admin("GET", tenant)["adminRoles"] == []
+        west.admin("POST", "clusters/east", address(east))
         east.admin_of_region("DELETE", f"retained/{namespace}")
 
         east.admin("POST", f"{policies}/retention", RETENTION)
         west.admin("POST", f"{topic}/partitions", 3)
-        tenant = f"tenants/{namespace.split('/')[0]}"
         west.admin("POST", tenant, {"adminRoles": ["heir"], "allowedClusters": ["east", "west"]})
         in_step(namespace, east, west)
         assert east.admin("GET", f"{policies}/replication") == ["east", "west"]

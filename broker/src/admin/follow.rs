@@ -5,8 +5,10 @@ mod deletion;
 mod status;
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use geminga_admin::policies::keys::ALLOWED_CLUSTERS;
+use geminga_model::NamespaceName;
 use geminga_topic::wall_clock_ms;
 use http::{Method, StatusCode};
 
@@ -16,10 +18,12 @@ use super::route::{Place, Route};
 use crate::catalog::records::{self, Tenant, decode};
 use crate::follow::book::{Entry, Item, Part};
 use crate::follow::wire::{Batch, IDENTITY, INBOX, MAX_FACTS_PER_BATCH, Receipt};
-use crate::follow::{Error, Scope};
+use crate::follow::{Error, Scope, Source};
 
 /// For so long after it arrives, a deletion that is refused is tried again: what stands in its way may be going too.
 const DELETION_PATIENCE_MS: u64 = 10_000;
+const LOOK_PATIENCE: Duration = Duration::from_secs(5);
+const STATUS: &str = "/admin/geminga/v1/geo/metadata";
 
 /// Why a fact has not taken effect.
 enum Setback {
@@ -45,7 +49,7 @@ impl From<Error> for Refusal {
 }
 
 pub(super) fn routes() -> Vec<Route> {
-    let status = "/admin/geminga/v1/geo/metadata/{tenant}/{namespace}";
+    let status = format!("{STATUS}/{{tenant}}/{{namespace}}");
     let mut routes = vec![
         Route::new(Method::GET, status, "How far its metadata has followed each link", status::get).at(Place::Keeper),
         Route::new(Method::GET, IDENTITY, "This region's name and cluster numbers", async |call| {
@@ -61,6 +65,14 @@ pub(super) fn routes() -> Vec<Route> {
         ]);
     }
     routes
+}
+
+/// Has the keeper note a namespace's replication lists. Once a thing is deleted, its last list cannot be read.
+pub(super) async fn await_look(call: &Call, namespace: &NamespaceName) {
+    let status = call.to(Method::GET, format!("{STATUS}/{namespace}"), "");
+    if !matches!(tokio::time::timeout(LOOK_PATIENCE, status.answer()).await, Ok(Ok(_))) {
+        tracing::warn!("the new replication list of {namespace} is not noted yet: a deletion may follow the old one");
+    }
 }
 
 fn scope(call: &Call) -> Result<Scope, Refusal> {
@@ -115,7 +127,7 @@ async fn take(call: Call) -> Answer {
     {
         let mut peers = desk.peers.lock();
         let peer = peers.entry(batch.from.region.clone()).or_default();
-        peer.note_edition(batch.edition);
+        peer.note_edition(Source::Batch(batch.from.numbers.clone()), batch.edition);
         let its_own = batch.facts.iter().filter(|fact| fact.stamp.region == batch.from.region);
         let winning = its_own.filter(|fact| look.book.entries.get(&fact.item).is_some_and(|it| it.fact == **fact));
         peer.known.extend(winning.map(|fact| (fact.item.clone(), fact.stamp.clone())));

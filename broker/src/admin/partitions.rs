@@ -16,7 +16,7 @@ use super::call::{Call, topic_path};
 use super::forward::{answer_all, partitions};
 use super::route::{Route, TOPIC, TOPICS};
 use super::subscriptions;
-use super::topics::{PROPERTIES, belongings, bounded, listed, unless_gone};
+use super::topics::{IF_CONSUMED, PROPERTIES, belongings, bounded, listed, unless_gone};
 use crate::catalog::records::{self, Partitioned, encode};
 use crate::catalog::{Creation, not_found};
 
@@ -40,7 +40,7 @@ pub(super) fn routes() -> Vec<Route> {
         Route::new(Method::POST, &path, "Add partitions, which get the others' subscriptions", grow).body(Shape::Int),
         Route::new(Method::POST, format!("{TOPIC}/createMissedPartitions"), "Make partitions that are missing", mend),
         Route::new(Method::POST, format!("{TOPIC}/terminate/partitions"), "Terminate every partition", terminate),
-        Route::new(Method::DELETE, &path, "Delete a partitioned topic", delete).parameters(&["force"]),
+        Route::new(Method::DELETE, &path, "Delete a partitioned topic", delete).parameters(&["force", IF_CONSUMED]),
     ]
 }
 
@@ -167,6 +167,8 @@ async fn delete(call: Call) -> Answer {
         let sum = TopicStats::sum(&each_stats(&call, &all).await?);
         if !sum.publishers.is_empty() || sum.subscriptions.values().any(|it| !it.consumers.is_empty()) {
             return Err(Refusal::invalid("Topic has connected producers or consumers"));
+        } else if call.flag(IF_CONSUMED) && sum.subscriptions.values().any(|it| !it.is_dormant && it.msg_backlog > 0) {
+            return Err(Refusal::invalid("Topic has unconsumed messages"));
         }
     }
     loop {

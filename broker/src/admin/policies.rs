@@ -233,21 +233,30 @@ pub(super) async fn edit(
     }
     loop {
         let (name, namespace, version) = call.namespace()?;
+        let (listed, relisted);
         let txn = if level == Level::Namespace {
             let (key, mut namespace) = (records::namespace_key(&name), Namespace::clone(&namespace));
+            listed = namespace.policies.get(&keys::REPLICATION);
             change(&mut namespace.policies)?;
+            relisted = namespace.policies.get(&keys::REPLICATION);
             check_size(&namespace.policies)?;
             Txn::new().if_version(&key, version).put(key, encode(&namespace))
         } else {
             let (topic, existence) = holder(call).await?;
             let (mut policies, version) = call.shared.catalog.topic_policies(&topic);
+            listed = policies.get(&keys::REPLICATION);
             change(&mut policies)?;
+            relisted = policies.get(&keys::REPLICATION);
             check_size(&policies)?;
             let key = records::topic_policies_key(&topic);
             let txn = Txn::new().if_exists(existence).if_version(&key, version);
             if policies.0.is_empty() { txn.delete(key) } else { txn.put(key, encode(&policies)) }
         };
+        let may_unlink = listed != relisted && call.shared.catalog.linked(name.as_str()).contains_key(&name);
         if call.commit(txn).await? {
+            if may_unlink {
+                super::follow::await_look(call, &name).await;
+            }
             return Ok(());
         }
     }

@@ -28,7 +28,9 @@ pub(super) fn routes() -> Vec<Route> {
         Route::new(Method::GET, TOPICS, "A namespace's topics, partitions among them", list).parameters(&["bundle"]),
         Route::new(Method::GET, "/admin/v2/non-persistent/{tenant}/{namespace}/{bundle}", "Those of a bundle", list),
         Route::new(Method::PUT, TOPIC, "Create a topic, with any properties", create).body(PROPERTIES),
-        Route::new(Method::DELETE, TOPIC, "Delete a topic", delete).at(Place::Owner).parameters(&["force"]),
+        Route::new(Method::DELETE, TOPIC, "Delete a topic", delete)
+            .at(Place::Owner)
+            .parameters(&["force", IF_CONSUMED]),
         Route::new(Method::PUT, at("unload"), "Close a topic; its clients connect again", unload).at(Place::EachOwner),
         Route::new(Method::POST, at("terminate"), "Take no more messages, ever", terminate).at(Place::Owner),
         Route::new(Method::POST, at("trim"), "Free what nothing needs, now", trim).at(Place::EachOwner),
@@ -97,6 +99,13 @@ async fn create(call: Call) -> Answer {
     }
 }
 
+/// The parameter of a deletion that is to be refused if anything is unconsumed.
+pub(super) const IF_CONSUMED: &str = "ifConsumed";
+
+pub(super) fn is_retained(policies: &geminga_admin::policies::Policies) -> bool {
+    policies.get(&geminga_admin::policies::keys::RETENTION).is_some_and(|it| it.minutes != 0 && it.mebibytes != 0)
+}
+
 async fn delete(call: Call) -> Answer {
     let topic = call.topic()?;
     super::migration::check_deletion(&call)?;
@@ -104,7 +113,13 @@ async fn delete(call: Call) -> Answer {
         return Err(Refusal::conflict(format!("{topic} is a partitioned topic: delete it through its /partitions")));
     }
     let handle = call.handle().await?;
-    handle.delete_with(call.flag("force"), belongings(&call, &topic).await?).await?;
+    let (force, with) = (call.flag("force"), belongings(&call, &topic).await?);
+    if call.flag(IF_CONSUMED) {
+        let is_retained = is_retained(&call.shared.catalog.policies(&topic));
+        handle.delete_if_consumed(force, is_retained, with).await?;
+    } else {
+        handle.delete_with(force, with).await?;
+    }
     Ok(done())
 }
 

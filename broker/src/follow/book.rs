@@ -6,10 +6,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use geminga_admin::policies::keys;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-/// How long a removal is remembered. A region that stays away for longer may bring the thing back.
+/// How long a removal is remembered. A region that stays away for longer may bring the thing back. A revocation is
+/// remembered for as long as its holder exists.
 const REMOVAL_MEMORY_MS: u64 = 30 * 24 * 3600 * 1000;
 const TICKS_PER_MS: u64 = 1000;
 
@@ -37,6 +39,15 @@ pub(crate) enum Part {
     Schema(String),
 }
 
+impl Part {
+    fn is_grant(&self) -> bool {
+        match self {
+            Self::Entry(name, _) => [keys::PERMISSIONS.name, keys::SUBSCRIPTION_PERMISSIONS.name].contains(&&**name),
+            _ => matches!(self, Self::Admin(_)),
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Item {
     /// `DOMAIN/NAME`; empty for the tenant or the namespace itself.
@@ -61,6 +72,9 @@ pub(crate) struct Fact {
     pub item: Item,
     pub stamp: Stamp,
     pub value: Option<Value>,
+    /// Of an existence's removal: the value that it had, which is a topic's kind.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub was: Option<Value>,
 }
 
 impl Fact {
@@ -89,12 +103,20 @@ pub(crate) struct Entry {
     /// Of an existence: parts were forgotten while it was gone, so they must be heard again if it returns.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub lacks_parts: bool,
+    /// Of a topic's existence: what tells it from an earlier topic of its name here. 0 if that is not known.
+    #[serde(default)]
+    pub incarnation: u64,
 }
 
 impl Entry {
     /// Whether the region has yet to be made to agree with the fact.
     pub fn is_due(&self) -> bool {
-        self.fact.value != self.seen
+        self.fact.value != self.seen && !self.is_spared()
+    }
+
+    /// Whether the fact removes a topic of the other kind. The next look answers it with this one's existence.
+    fn is_spared(&self) -> bool {
+        self.fact.was.is_some() && self.seen.is_some() && self.fact.was != self.seen
     }
 }
 
@@ -110,6 +132,38 @@ pub(crate) struct Book {
 }
 
 impl Book {
+    /// Has other regions send everything again.
+    pub fn renew(&mut self, edition: u64) {
+        self.edition = edition;
+        // The edition is stored only along with an entry.
+        self.changed.extend(self.entries.keys().next().cloned());
+    }
+
+    /// Call this before [`Self::observe`]. What a topic has lost by being deleted and made again is not a removal.
+    pub fn note_remade(&mut self, topics: &BTreeSet<&str>, actual: &[(Item, Value)], region: &str, now_ms: u64) {
+        if topics.is_empty() {
+            return;
+        }
+        let present: BTreeMap<_, _> = actual.iter().map(|(item, value)| (item, value)).collect();
+        let lost = self.entries.iter().filter(|(item, entry)| {
+            let was_in_force = entry.seen.is_some() && entry.fact.value.is_some();
+            was_in_force && topics.contains(item.topic.as_str()) && !present.contains_key(item)
+        });
+        for item in lost.map(|(item, _)| item.clone()).collect::<Vec<_>>() {
+            let holder = item.holder();
+            let Some(&kind) = present.get(&holder) else { continue };
+            self.forget(&item);
+            self.edition += 1;
+            // A new stamp, so that there is a batch to carry the edition.
+            let stamp = self.stamp(region, now_ms);
+            self.adopt(Fact { item: holder, stamp, value: Some(kind.clone()), was: None }, now_ms);
+        }
+    }
+
+    fn stamp(&self, region: &str, now_ms: u64) -> Stamp {
+        Stamp { at: self.clock.saturating_add(1).max(now_ms * TICKS_PER_MS), region: region.to_owned() }
+    }
+
     /// Takes note of all that the region has. New items are stamped in the order given.
     pub fn observe(&mut self, actual: &[(Item, Value)], region: &str, now_ms: u64) {
         let present: BTreeSet<_> = actual.iter().map(|(item, _)| item).collect();
@@ -118,11 +172,13 @@ impl Book {
         for item in absent {
             let (entry, holder) = (&self.entries[&item], item.holder());
             let is_old = now_ms.saturating_sub(entry.since_ms) > REMOVAL_MEMORY_MS;
-            if item != holder && self.is_gone(&holder) {
+            // A removal that was made before its holder went is still owed to a copy that is kept.
+            let is_owed = entry.fact.value.is_none() && !is_old && !matches!(item.part, Part::Schema(_));
+            if item != holder && self.is_gone(&holder) && !is_owed {
                 self.edit(&holder, |holder| holder.lacks_parts = true);
                 self.forget(&item);
             } else if entry.seen.is_some() && item.part == Part::Partitions
-                || entry.seen.is_none() && entry.fact.value.is_none() && is_old
+                || entry.seen.is_none() && entry.fact.value.is_none() && is_old && !item.part.is_grant()
             {
                 self.forget(&item);
             } else {
@@ -136,11 +192,12 @@ impl Book {
 
     fn see(&mut self, item: &Item, actual: Option<&Value>, region: &str, now_ms: u64) {
         let before = self.entries.get(item);
-        if before.and_then(|entry| entry.seen.as_ref()) == actual {
+        let seen = before.and_then(|entry| entry.seen.as_ref());
+        if seen == actual && !before.is_some_and(Entry::is_spared) {
             return;
         }
-        let stamp = Stamp { at: self.clock.saturating_add(1).max(now_ms * TICKS_PER_MS), region: region.to_owned() };
-        let own = Fact { item: item.clone(), stamp, value: actual.cloned() };
+        let was = seen.filter(|_| actual.is_none() && item.part == Part::Exists).cloned();
+        let own = Fact { item: item.clone(), stamp: self.stamp(region, now_ms), value: actual.cloned(), was };
         let count = |value: Option<&Value>| value.and_then(Value::as_u64);
         let has_shrunk =
             item.part == Part::Partitions && before.is_some_and(|it| count(actual) < count(it.seen.as_ref()));
@@ -172,7 +229,15 @@ impl Book {
             Some(entry) if !fact.beats(&entry.fact) => return,
             Some(entry) => (entry.fact, entry.since_ms, entry.kept) = (fact, since_ms, None),
             None => {
-                let entry = Entry { fact, seen: None, since_ms, kept: None, to: Vec::new(), lacks_parts: false };
+                let entry = Entry {
+                    fact,
+                    seen: None,
+                    since_ms,
+                    kept: None,
+                    to: Vec::new(),
+                    lacks_parts: false,
+                    incarnation: 0,
+                };
                 self.entries.insert(item.clone(), entry);
             }
         }
@@ -220,7 +285,7 @@ impl Book {
 
 /// A namespace is made first and deleted last, and a topic's schemas keep their order.
 fn turn(fact: &Fact) -> (bool, &str, Option<&Stamp>) {
-    let Fact { item: Item { topic, part }, stamp, value } = fact;
+    let Fact { item: Item { topic, part }, stamp, value, .. } = fact;
     let is_last = topic.is_empty() && *part == Part::Exists && value.is_none();
     (is_last, topic, matches!(part, Part::Schema(_)).then_some(stamp))
 }

@@ -6,8 +6,10 @@ use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use serde_json::{Value, json};
 
-use super::book::{Book, Fact, Item, Part};
+use super::book::{Book, Fact, Item, Part, Stamp};
+use super::desk::{Peer, Source};
 
+const MONTHS_MS: u64 = 90 * 24 * 3600 * 1000;
 const TOPICS: [&str; 2] = ["persistent/a", "persistent/b"];
 
 #[derive(Default)]
@@ -132,4 +134,80 @@ fn a_kept_copy_stays_whole_and_does_not_bring_the_deleted_one_back() {
     settle(&mut regions, 3);
     assert_eq!(regions[0].has[&item], 1);
     assert_ne!(regions[0].book.edition, edition);
+}
+
+fn grant() -> Item {
+    Item::new(TOPICS[0], Part::Entry(geminga_admin::policies::keys::PERMISSIONS.name.into(), "clerk".into()))
+}
+
+/// Both have a plain topic with a policy and a grant.
+fn furnished() -> [Region; 2] {
+    let mut regions = pair();
+    regions[0].has.extend([(grant().holder(), json!(false)), (grant(), json!(1)), (policy(TOPICS[0]), json!(1))]);
+    settle(&mut regions, 1);
+    regions
+}
+
+#[test]
+fn a_revocation_outlives_the_deletion_of_its_topic() {
+    let mut regions = furnished();
+    regions[1].keeps = true;
+    regions[0].set(&grant(), None);
+    regions[0].look(2);
+    regions[0].set(&grant().holder(), None);
+    settle(&mut regions, 3);
+    assert_eq!(Vec::from_iter(regions[1].has.keys().cloned()), [grant().holder(), policy(TOPICS[0])]);
+}
+
+#[test]
+fn a_revocation_is_remembered_for_as_long_as_its_holder_exists() {
+    let [east, mut west] = furnished();
+    west.set(&grant(), None);
+    west.look(2);
+    west.receive(east.facts(), MONTHS_MS);
+    assert!(!west.has.contains_key(&grant()));
+    west.set(&grant().holder(), None);
+    west.look(MONTHS_MS);
+    west.look(2 * MONTHS_MS);
+    assert!(west.book.entries.is_empty());
+}
+
+#[test]
+fn a_topic_that_is_remade_between_two_looks_strips_nothing() {
+    let mut regions = furnished();
+    let (east, edition) = (&mut regions[0], 0);
+    east.book.renew(edition);
+    east.has.retain(|item, _| item.part == Part::Exists);
+    east.book.note_remade(&[TOPICS[0]].into(), &Vec::from_iter(east.has.clone()), east.name, 2);
+    assert_ne!(east.book.edition, edition);
+    settle(&mut regions, 2);
+    assert_eq!((regions[0].has.len(), regions[1].has.len()), (3, 3));
+}
+
+#[test]
+fn a_removal_spares_a_topic_of_the_other_kind() {
+    let ([mut east, mut west], topic) = (pair(), grant().holder());
+    east.set(&topic, Some(json!(false)));
+    west.set(&topic, Some(json!(true)));
+    east.look(1);
+    west.look(1);
+    east.set(&topic, None);
+    east.look(2);
+    west.receive(east.facts(), 3);
+    east.receive(west.facts(), 4);
+    assert_eq!([east.has.get(&topic), west.has.get(&topic)], [Some(&json!(true)); 2]);
+}
+
+#[test]
+fn the_books_of_several_clusters_are_not_taken_for_one_that_keeps_changing() {
+    let mut peer = Peer::default();
+    let hear_all = |peer: &mut Peer, guest| {
+        peer.known.insert(grant(), Stamp::default());
+        peer.note_edition(Source::Receipt, 10);
+        peer.note_edition(Source::Batch(vec![1]), 10);
+        peer.note_edition(Source::Batch(vec![2]), guest);
+        peer.known.len()
+    };
+    hear_all(&mut peer, 20);
+    assert_eq!([20, 21, 21].map(|guest| hear_all(&mut peer, guest)), [1, 0, 1]);
 }

@@ -22,10 +22,17 @@ pub(crate) struct Desk {
     turn: tokio::sync::Mutex<Digests>,
 }
 
+#[derive(PartialEq, Eq, Hash)]
+pub(crate) enum Source {
+    Receipt,
+    /// From the cluster with these numbers.
+    Batch(Vec<u64>),
+}
+
 #[derive(Default)]
 pub(crate) struct Peer {
-    /// Of its book.
-    edition: Option<u64>,
+    /// Of its books, by where each was heard: a tenant has one in each of its clusters.
+    editions: HashMap<Source, u64>,
     /// The facts that it is known to have.
     pub known: HashMap<Item, Stamp>,
     pub problem: Option<String>,
@@ -33,8 +40,9 @@ pub(crate) struct Peer {
 }
 
 impl Peer {
-    pub fn note_edition(&mut self, edition: u64) {
-        if self.edition.replace(edition).is_some_and(|before| before != edition) {
+    pub fn note_edition(&mut self, source: Source, edition: u64) {
+        let is_news = !self.editions.is_empty() && !self.editions.values().any(|&it| it == edition);
+        if self.editions.insert(source, edition).map_or(is_news, |before| before != edition) {
             self.known.clear();
         }
     }

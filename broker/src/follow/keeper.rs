@@ -13,6 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::book::{Entry, Item, Part};
 use super::desk::Peer;
+use super::look::new_edition;
 use super::{Desk, Error, Look, Scope};
 use crate::catalog::records::{self, FOLLOW_HEADS};
 use crate::service::Shared;
@@ -107,10 +108,13 @@ impl Shared {
 
     async fn keep(self: Arc<Self>, desk: Arc<Desk>) {
         let (mut senders, mut complaint) = (HashMap::<String, Task>::new(), None);
+        // The book may have been restored from a backup, and nothing in it can say so.
+        let mut edition = Some(new_edition());
         loop {
             let began = Instant::now();
-            match self.update(&desk).await {
+            match self.revise(&desk, edition).await {
                 Ok(look) => {
+                    edition = None;
                     let remotes = look.book.remotes();
                     senders.retain(|remote, _| remotes.contains(remote.as_str()));
                     for remote in remotes {
@@ -133,9 +137,16 @@ impl Shared {
 
     /// Brings a book up to date with this region.
     pub(crate) async fn update(&self, desk: &Desk) -> Result<Arc<Look>, Error> {
+        self.revise(desk, None).await
+    }
+
+    async fn revise(&self, desk: &Desk, edition: Option<u64>) -> Result<Arc<Look>, Error> {
         let mut turn = desk.turn(self).await;
         self.catalog.catch_up().await;
         let (mut look, clusters) = (turn.look().await?, self.catalog.clusters());
+        if let Some(edition) = edition {
+            look.book.renew(edition);
+        }
         // A region is told of a deletion until it has carried that out, or is itself forgotten.
         let is_owed = |entry: &&Entry| entry.seen.is_none() && !entry.to.is_empty();
         let owed: Vec<_> = look.book.entries.values().filter(is_owed).map(|entry| entry.fact.clone()).collect();

@@ -7,7 +7,7 @@ use geminga_meta::{KeyValue, Range, Txn, Version};
 use geminga_migrate::closed_key;
 use geminga_model::{NamespaceName, TopicName};
 use geminga_schema::Subject;
-use geminga_topic::{keys, wall_clock_ms};
+use geminga_topic::{TopicHandle, keys, wall_clock_ms};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -21,6 +21,7 @@ use crate::service::Shared;
 const MAX_ITEMS: usize = 200_000;
 const MAX_ENTRIES_PER_COMMIT: usize = 1000;
 const MAX_BYTES_PER_COMMIT: usize = 1 << 20;
+const MAX_TOPICS_PER_READ: usize = 256;
 const MAX_KEPT_SHOWN: usize = 32;
 
 /// It is rewritten with every change of its book.
@@ -50,6 +51,10 @@ struct Actual {
     schemas: BTreeMap<Item, String>,
 }
 
+pub(super) fn new_edition() -> u64 {
+    rand::random_range(1..1 << 52)
+}
+
 impl Look {
     /// What was deleted elsewhere and is kept here, with the region that deleted it.
     pub fn kept(&self, scope: &Scope, here: &str) -> Vec<(&str, String)> {
@@ -62,6 +67,10 @@ impl Look {
         });
         kept.take(MAX_KEPT_SHOWN).collect()
     }
+}
+
+fn is_remade(book: &Book, holder: &Item, incarnation: u64) -> bool {
+    book.entries.get(holder).is_some_and(|it| it.seen.is_some() && ![0, incarnation].contains(&it.incarnation))
 }
 
 impl Shared {
@@ -104,7 +113,8 @@ impl Shared {
                 Range::prefix(Subject::namespace_prefix(name)).keys_only(),
             ]),
         }
-        let ranges = self.meta.read(ranges).await?.ranges;
+        let read = self.meta.read(ranges).await?;
+        let (revision, ranges) = (read.revision, read.ranges);
         let (head, stored) = (ranges[0].first(), &ranges[1]);
         let actual = match scope {
             Scope::Tenant(tenant) => self.tenant_items(tenant, ranges[2].first())?,
@@ -115,16 +125,63 @@ impl Shared {
         if actual.items.len().max(stored.len()) > MAX_ITEMS {
             return Err(Error::Failed(format!("{} has more than {MAX_ITEMS} items of metadata", scope.as_str())));
         }
-        let fresh = || Head { edition: rand::random_range(1..1 << 52), ..Head::default() };
+        let fresh = || Head { edition: new_edition(), ..Head::default() };
         let Head { edition, clock, .. } = head.map(decode).transpose()?.unwrap_or_else(fresh);
         let entries = stored.iter().map(|it| decode(it).map(|entry: Entry| (entry.fact.item.clone(), entry)));
         let mut book = Book { edition, clock, entries: entries.collect::<Result<_, _>>()?, ..Book::default() };
         let now_ms = if is_receiving && head.is_none() { 0 } else { wall_clock_ms() };
+        let incarnations = self.incarnations(scope, &book, &actual, revision).await?;
+        let remade = incarnations.iter().filter(|(holder, now)| is_remade(&book, holder, *now));
+        let remade = remade.map(|(holder, _)| holder.topic.as_str()).collect();
+        book.note_remade(&remade, &actual.items, self.catalog.region(), now_ms);
         book.observe(&actual.items, self.catalog.region(), now_ms);
+        for (holder, incarnation) in incarnations {
+            book.edit(&holder, |entry| entry.incarnation = incarnation);
+        }
         for (topic, remotes) in actual.remotes {
             book.edit(&Item::new(&topic, Part::Exists), |entry| entry.to = remotes);
         }
         Ok(Look { book, schemas: actual.schemas, version: head.map_or(0, |head| head.version) })
+    }
+
+    /// When each topic that has policies or schemas to lose was made. A partitioned one goes by its first partition.
+    async fn incarnations(
+        &self,
+        scope: &Scope,
+        book: &Book,
+        actual: &Actual,
+        revision: Version,
+    ) -> Result<Vec<(Item, u64)>, Error> {
+        let mut furnished = BTreeSet::new();
+        let seen = book.entries.values().filter(|entry| entry.seen.is_some()).map(|entry| &entry.fact.item);
+        for item in seen.chain(actual.items.iter().map(|(item, _)| item)) {
+            if !matches!(item.part, Part::Exists | Part::Partitions) {
+                furnished.insert(item.topic.as_str());
+            }
+        }
+        let (mut holders, mut topics) = (Vec::new(), Vec::new());
+        for (item, is_partitioned) in &actual.items {
+            if item.part == Part::Exists
+                && furnished.contains(item.topic.as_str())
+                && let Some(topic) = scope.topic(item)
+            {
+                holders.push(item);
+                topics.push(if *is_partitioned == true { topic.partition(0) } else { topic });
+            }
+        }
+        let (mut times, mut found) = (Vec::new(), Vec::new());
+        for some in topics.chunks(MAX_TOPICS_PER_READ) {
+            times.extend(TopicHandle::creation_times(&self.meta, some).await?);
+        }
+        for (holder, time) in holders.into_iter().zip(times) {
+            let (incarnation, version) = time.unwrap_or_default();
+            // The parts that were read may be those of the topic before it.
+            if version > revision && is_remade(book, holder, incarnation) {
+                return Err(Error::Raced);
+            }
+            found.push((holder.clone(), incarnation));
+        }
+        Ok(found)
     }
 
     fn tenant_items(&self, name: &str, stored: Option<&KeyValue>) -> Result<Actual, Error> {

@@ -18,6 +18,7 @@ use std::sync::{Arc, Weak};
 
 use book::{Item, Part};
 use desk::Desk;
+pub(crate) use desk::Source;
 use geminga_model::{Invalid, NamespaceName, TopicName, check_label};
 use geminga_rpc::broker::Registration;
 pub(crate) use items::set_part;

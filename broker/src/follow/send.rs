@@ -11,7 +11,7 @@ use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::book::{Entry, Part};
-use super::desk::Peer;
+use super::desk::{Peer, Source};
 use super::wire::{self, Batch, IDENTITY, INBOX, Identity, MAX_FACTS_PER_BATCH, Receipt};
 use super::{Desk, Look};
 use crate::catalog::records::encode;
@@ -153,7 +153,7 @@ impl Sender {
         let receipt: Receipt = self.shared.ask(&self.remote, method, &path, body, BATCH_PATIENCE).await?;
         let was_restored = receipt.clock < std::mem::replace(&mut self.clock, receipt.clock);
         self.with_peer(|peer| {
-            peer.note_edition(receipt.edition);
+            peer.note_edition(Source::Receipt, receipt.edition);
             if was_restored {
                 peer.known.clear();
             }

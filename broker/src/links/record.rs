@@ -91,7 +91,9 @@ pub(super) fn read(record: &Value) -> Result<Ends, String> {
         let field = if is_tls { format!("{plain}Tls") } else { plain.to_owned() };
         text(&field).ok_or_else(|| format!("it has no {field}, and brokerClientTlsEnabled is {is_tls}"))
     };
-    let service_url = url("brokerServiceUrl")?.parse::<ServiceUrl>().map_err(|cause| cause.to_string())?;
+    let service_url = url("brokerServiceUrl")?.parse::<ServiceUrl>();
+    // The parser's error quotes the URL, which may have a password in it.
+    let service_url = service_url.map_err(|_| "its broker URL must be pulsar[+ssl]://host:port,host:port")?;
     let http_hosts = url("serviceUrl").and_then(|url| hosts(url, if is_tls { 443 } else { 80 }));
     let http_hosts = http_hosts.map_err(|why| format!("the cluster record gives no way to send metadata: {why}"));
     Ok(Ends { service_url, http_hosts, is_tls, ca, certificate, token })
@@ -149,6 +151,7 @@ fn a_field_that_cannot_take_effect_is_named_and_its_secret_is_not() {
         (serde_json::json!({"brokerClientTlsEnabled": true}), "no brokerServiceUrlTls"),
         (serde_json::json!({CA: "ca.pem"}), "brokerClientTlsEnabled must be true"),
         (serde_json::json!({"authenticationParameters": "token:hush"}), "go together"),
+        (serde_json::json!({"brokerServiceUrl": "pulsar://me:hush@a"}), "broker URL"),
         (serde_json::json!({"authenticationPlugin": "token", "authenticationParameters": "hush hush"}), "token:TOKEN"),
         (serde_json::json!({"authenticationPlugin": "a.OAuth2", "authenticationParameters": "hush"}), "Pulsar's"),
     ] {

@@ -113,6 +113,11 @@ impl TopicHandle {
         self.call(move |topic, reply| topic.delete(force, with, reply)).await
     }
 
+    /// The same, but a topic with unconsumed messages is kept. If `is_retained`, those without a subscription count.
+    pub async fn delete_if_consumed(&self, force: bool, is_retained: bool, with: Txn) -> Result<(), Error> {
+        self.call(move |topic, reply| topic.delete_if_consumed(force, is_retained, with, reply)).await
+    }
+
     /// Empties every backlog, and trims whatever the retention policy says. A ledger with sends in flight is kept.
     pub async fn truncate(&self) -> Result<(), Error> {
         self.change(Position::At(MessageId::LATEST), Topic::truncate).await?;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use geminga_admin::catalog::{CLUSTERS, quota_key, tenant_key};
+use geminga_admin::catalog::{CLUSTERS, follow_head_key, follow_items_prefix, quota_key, tenant_key};
 use geminga_meta::{Meta, Range, Txn};
 use geminga_migrate::tenant_left;
 use serde_json::{Map, Value};
@@ -27,7 +27,7 @@ impl Shared {
         Ok(())
     }
 
-    /// Adds a cluster to those that a tenant is allowed, and gives it the tenant's record and quota.
+    /// Adds a cluster to those that a tenant is allowed, and gives it the tenant's record, book and quota.
     pub(crate) async fn admit(&self, tenant: &str, to: &Arc<Cluster>) -> Result<(), Refusal> {
         let missing = || Refusal::not_found(format!("Tenant {tenant} does not exist"));
         let (home, key) = (self.directory.tenant_route(tenant).ok_or_else(missing)?, tenant_key(tenant));
@@ -36,6 +36,8 @@ impl Shared {
         let stays = stays.fold(Txn::new(), |txn, it| txn.put(format!("{STAYS}{tenant}/{}", it.address.id), ""));
         records::commit(&self.meta, stays).await?;
         loop {
+            // Read first: a book that lags its record catches up, but one that leads it would undo the change.
+            let book = book_of(tenant, &theirs).await?;
             let (mut record, version) =
                 records::read::<Map<String, Value>>(&theirs, &key).await?.ok_or_else(missing)?;
             let mut allowed = record.get(ALLOWED).and_then(Value::as_array).cloned().unwrap_or_default();
@@ -47,7 +49,8 @@ impl Shared {
                 continue;
             }
             let (copy, version) = records::read::<Map<String, Value>>(&ours, &key).await?.unzip();
-            if copy.as_ref() == Some(&record) {
+            let lacks_book = book.is_some() && ours.get(&follow_head_key(tenant)).await?.is_none();
+            if copy.as_ref() == Some(&record) && !lacks_book {
                 return copy_quota(tenant, &theirs, &ours).await;
             }
             let mut named = self.directory.clusters();
@@ -56,7 +59,7 @@ impl Shared {
             let txn = Txn::new().if_version(&key, version.unwrap_or(0)).put(&key, encode(&record));
             // The tenant's other namespaces are not to be made here as well.
             let guest = if copy.is_none() { tenant_left(tenant, Some(&home.address)) } else { Txn::new() };
-            records::commit(&ours, txn.and(guest)).await?;
+            records::commit(&ours, txn.and(guest).and(book.unwrap_or_default())).await?;
         }
     }
 
@@ -73,6 +76,14 @@ impl Shared {
     pub(crate) fn forget_stays(&self, txn: Txn, tenant: &str) -> Txn {
         txn.delete_prefix(format!("{STAYS}{tenant}/"))
     }
+}
+
+/// What copies the stamps of a linked tenant's admin roles. Without them a cluster would send each role as a new grant.
+async fn book_of(tenant: &str, meta: &Meta) -> Result<Option<Txn>, Refusal> {
+    let items = follow_items_prefix(tenant);
+    let found = meta.read(vec![Range::key(follow_head_key(tenant)), Range::prefix(&items)]).await?.ranges;
+    let (has_head, stored) = (!found[0].is_empty(), found.into_iter().flatten());
+    Ok(has_head.then(|| stored.fold(Txn::new().delete_prefix(items), |txn, it| txn.put(it.key, it.value))))
 }
 
 async fn copy_quota(tenant: &str, from: &Meta, to: &Meta) -> Result<(), Refusal> {

@@ -42,7 +42,8 @@ pub(super) async fn all(call: &Call, scope: &Scope, batch: &Batch, book: &Book, 
     let mut own = work(by_topic.remove("").unwrap_or_default());
     let is_deleted = own.existence() == Some(None);
     let outcome = match scope {
-        _ if own.entries.is_empty() || is_deleted => Ok(()),
+        // What was removed before a deletion takes effect first, since the deletion may be refused.
+        _ if own.entries.len() == usize::from(is_deleted) => Ok(()),
         Scope::Tenant(tenant) => own.tenant(tenant).await,
         Scope::Namespace(namespace) => own.namespace(namespace).await,
     };
@@ -103,7 +104,9 @@ impl<'a> Work<'a> {
             let stored = shared.meta.get(&key).await?;
             let mut tenant = match stored.as_ref().map(decode::<Tenant>).transpose()? {
                 Some(tenant) => tenant,
-                None if self.existence().is_none() => return Err(Setback::Failed("it has been deleted".into())),
+                None if self.existence().flatten().is_none() => {
+                    return Err(Setback::Failed("it has been deleted".into()));
+                }
                 None => {
                     let regions = [shared.catalog.region(), &self.batch.from.region].map(String::from);
                     Tenant { admin_roles: None, allowed_clusters: regions.into() }
@@ -130,12 +133,18 @@ impl<'a> Work<'a> {
         loop {
             let (mut namespace, txn) = match catalog.namespace(name) {
                 Ok((namespace, version)) => (Namespace::clone(&namespace), Txn::new().if_version(&key, version)),
-                Err(_) if self.existence().is_none() => return Err(Setback::Failed("it has been deleted".into())),
+                Err(_) if self.existence().flatten().is_none() => {
+                    return Err(Setback::Failed("it has been deleted".into()));
+                }
                 Err(_) => {
                     let missing = || Setback::Failed("its tenant has not arrived, or has been deleted".into());
-                    let version = call.shared.meta.get(&tenant).await?.ok_or_else(missing)?.version;
+                    let stored = call.shared.meta.get(&tenant).await?.ok_or_else(missing)?;
+                    if !decode::<Tenant>(&stored)?.allowed_clusters.iter().any(|it| catalog.is_here(it)) {
+                        let here = catalog.region();
+                        return Err(Setback::Failed(format!("its tenant's allowedClusters there lacks {here}")));
+                    }
                     let moved = catalog.move_record(name.tenant()).map_or(0, |(_, version)| version);
-                    let txn = Txn::new().if_version(&tenant, version).if_version(move_key(name.tenant()), moved);
+                    let txn = Txn::new().if_version(&tenant, stored.version).if_version(move_key(name.tenant()), moved);
                     (Namespace::with_bundles(DEFAULT_BUNDLES), txn.if_absent(&key))
                 }
             };
@@ -151,14 +160,15 @@ impl<'a> Work<'a> {
         let count = self.book.entries.get(&Item::new(&self.entries[0].fact.item.topic, Part::Partitions));
         let count = count.and_then(|it| it.fact.value.as_ref()?.as_u64()).unwrap_or(1);
         let count = count.clamp(1, MAX_PARTITIONS.into()) as u32;
-        match self.existence() {
-            Some(None) => return deletion::topic(self.call, topic).await,
-            Some(Some(is_partitioned)) => self.create(topic, if is_partitioned == true { count } else { 0 }).await?,
-            None => {}
+        if let Some(Some(is_partitioned)) = self.existence() {
+            self.create(topic, if is_partitioned == true { count } else { 0 }).await?;
         }
         let partitioned = catalog.partitioned(topic);
         let exists = if partitioned.is_some() { records::partitioned_key(topic) } else { keys::record(topic) };
         self.topic_policies(topic, &exists).await?;
+        if self.existence() == Some(None) {
+            return deletion::topic(self.call, topic).await;
+        }
         self.schemas(topic, &exists).await?;
         if partitioned.is_some_and(|(it, _)| it.partitions < count) {
             let grow = self.call.to(Method::POST, format!("{}/partitions", topic_path(topic)), "");

@@ -9,15 +9,15 @@ use super::Setback;
 use crate::admin::answer::Refusal;
 use crate::admin::call::{Call, topic_path};
 use crate::admin::stats::gather;
-use crate::admin::topics::unless_gone;
+use crate::admin::topics::{IF_CONSUMED, is_retained, unless_gone};
 use crate::follow::Scope;
 
 /// Only an empty tenant or namespace goes.
 pub(super) async fn scope(call: &Call, scope: &Scope) -> Result<(), Setback> {
     match scope {
         Scope::Tenant(_) if call.flag("shared") => Err(Setback::Kept("it is in several clusters".into())),
-        Scope::Tenant(tenant) => delete(call, format!("/admin/v2/tenants/{tenant}")).await,
-        Scope::Namespace(namespace) => delete(call, format!("/admin/v2/namespaces/{namespace}")).await,
+        Scope::Tenant(tenant) => delete(call, format!("/admin/v2/tenants/{tenant}"), "").await,
+        Scope::Namespace(namespace) => delete(call, format!("/admin/v2/namespaces/{namespace}"), "").await,
     }
 }
 
@@ -33,7 +33,8 @@ pub(super) async fn topic(call: &Call, topic: &TopicName) -> Result<(), Setback>
     let (each, policies) = (gather::<Value>(call, &names, "stats").await?, catalog.policies(topic));
     match each.values().find_map(|stats| at_stake(stats, &policies)) {
         Some(why) => Err(Setback::Kept(why)),
-        None => delete(call, format!("{}{path}", topic_path(topic))).await,
+        // A message may have come since the stats, so the topic checks again as it goes.
+        None => delete(call, format!("{}{path}", topic_path(topic)), &format!("{IF_CONSUMED}=true")).await,
     }
 }
 
@@ -43,14 +44,13 @@ fn at_stake(stats: &Value, policies: &Policies) -> Option<String> {
     let each = |field: &str| stats[field].as_object().into_iter().flatten();
     let has_any = |list: &Value| list.as_array().is_some_and(|list| !list.is_empty());
     let mut in_use = each("subscriptions").filter(|(_, it)| it["isDormant"] != true);
-    let is_retained = policies.get(&keys::RETENTION).is_some_and(|it| it.minutes != 0 && it.mebibytes != 0);
     if let Some((name, _)) = in_use.clone().find(|(_, it)| count(&it["msgBacklog"]) > 0) {
         Some(format!("its subscription {name} has unconsumed messages"))
     } else if let Some((region, _)) = each("replication").find(|(_, it)| count(&it["replicationBacklog"]) > 0) {
         Some(format!("it has messages that have not been sent to {region}"))
     } else if has_any(&stats["publishers"]) || each("subscriptions").any(|(_, it)| has_any(&it["consumers"])) {
         Some("it has connected producers or consumers".into())
-    } else if is_retained && count(&stats["storageSize"]) > 0 && each("subscriptions").next().is_none() {
+    } else if is_retained(policies) && count(&stats["storageSize"]) > 0 && each("subscriptions").next().is_none() {
         Some("it retains messages that no subscription has read".into())
     } else if policies.get(&keys::INACTIVE_TOPICS).is_some_and(|it| it.delete_while_inactive) {
         // The other copy may only have been idle.
@@ -60,9 +60,11 @@ fn at_stake(stats: &Value, policies: &Policies) -> Option<String> {
     }
 }
 
-async fn delete(call: &Call, path: String) -> Result<(), Setback> {
-    unless_gone(call.to(Method::DELETE, path, "").answer().await).map_err(|Refusal { status, reason }| match status {
-        StatusCode::CONFLICT | StatusCode::PRECONDITION_FAILED => Setback::Kept(reason),
-        _ => Setback::Failed(reason),
-    })
+async fn delete(call: &Call, path: String, query: &str) -> Result<(), Setback> {
+    unless_gone(call.to(Method::DELETE, path, query).answer().await).map_err(
+        |Refusal { status, reason }| match status {
+            StatusCode::CONFLICT | StatusCode::PRECONDITION_FAILED => Setback::Kept(reason),
+            _ => Setback::Failed(reason),
+        },
+    )
 }

@@ -3,16 +3,33 @@
 use std::collections::BTreeMap;
 
 use geminga_admin::why::Why;
-use geminga_meta::Txn;
+use geminga_meta::{Meta, Range, Txn, Version};
+use geminga_model::TopicName;
 use geminga_pulsar::proto::ServerError;
 use geminga_trace::Kind;
 use tokio::sync::oneshot;
 
 use super::compact::COMPACTION_SUBSCRIPTION;
 use super::subscribe::check_properties;
-use super::{Ending, Topic};
+use super::{Ending, StateRecord, Topic};
+use crate::keys::Keys;
 use crate::log::View;
-use crate::{Error, Index, MessageId, Position};
+use crate::{Error, Index, MessageId, Position, TopicHandle};
+
+impl TopicHandle {
+    /// When each of these topics was made, if it exists, and the version of the record that says so. None is loaded.
+    pub async fn creation_times(
+        meta: &Meta,
+        topics: &[TopicName],
+    ) -> Result<Vec<Option<(u64, Version)>>, geminga_meta::Error> {
+        let states: Vec<_> = topics.iter().map(|topic| Range::key(Keys::of(topic).state())).collect();
+        let states = meta.read(states).await?.ranges;
+        let times = states.iter().map(|found| {
+            found.first().map(|it| it.decode::<StateRecord>().map(|state| (state.created_ms, it.version))).transpose()
+        });
+        times.collect()
+    }
+}
 
 impl Topic {
     /// Gives `then` the index of the entry that a position names, or the end.
@@ -166,6 +183,25 @@ impl Topic {
 
     pub(crate) fn unload(&mut self) {
         self.ending.get_or_insert(Ending::Unload);
+    }
+
+    /// Messages that are accepted and not yet stored count too.
+    pub(crate) fn delete_if_consumed(
+        &mut self,
+        force: bool,
+        is_retained: bool,
+        with: Txn,
+        reply: oneshot::Sender<Result<(), Error>>,
+    ) {
+        let (start, end) = (self.log.segments.start().entries, self.log.accepted().entries);
+        let mut holding = self.subscriptions.values().filter(|it| it.holds_backlog());
+        let is_unconsumed = holding.any(|it| it.cursor.backlog(end) > it.cursor.unacked_below(start))
+            || is_retained && self.subscriptions.is_empty() && end > start;
+        if is_unconsumed && self.is_persistent() && self.ending.is_none() {
+            _ = reply.send(Err(Error::refused(ServerError::ConsumerBusy, "Topic has unconsumed messages")));
+        } else {
+            self.delete(force, with, reply);
+        }
     }
 
     pub(crate) fn delete(&mut self, force: bool, with: Txn, reply: oneshot::Sender<Result<(), Error>>) {
