@@ -8,14 +8,15 @@ use std::time::Duration;
 use bytes::Bytes;
 use geminga_pulsar::client::{Pipe, Receipts};
 use geminga_pulsar::{Passport, replicated};
-use geminga_topic::{Hello, LinkHandle, Parcel, Replica, Sent};
+use geminga_topic::{Draft, Error, Hello, LinkHandle, Parcel, Replica, Sent};
 use prost::Message;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::{End, Home, Replicator};
 
-const PARCEL_BYTES: usize = 256 << 10;
+const PARCEL_BYTES: usize = 1 << 20;
 /// What one topic may have on the way. It fills a round trip of 300 ms at 220 MB a second.
 const MAX_TOPIC_BYTES: usize = 64 << 20;
 const MAX_PARCELS: usize = 4096;
@@ -50,7 +51,16 @@ pub(crate) async fn run<H: Home>(replicator: &Replicator<'_, H>, link: &LinkHand
     let (flights, landings) = mpsc::channel(MAX_PARCELS);
     let news_bytes = PARCEL_BYTES.min(pipe.max_message_bytes() / 4);
     let (region, read_bytes) = (hello.region, if obstacle.is_some() { 0 } else { news_bytes });
-    let mut sender = Sender { replicator, link, pipe, region, read_bytes, news_bytes, versions: BTreeMap::new() };
+    let mut sender = Sender {
+        replicator,
+        link,
+        pipe,
+        region,
+        read_bytes,
+        news_bytes,
+        ahead: JoinSet::new(),
+        versions: BTreeMap::new(),
+    };
     let recheck = async {
         let Some(obstacle) = obstacle else { return std::future::pending().await };
         sleep(OBSTACLE_RECHECK).await;
@@ -97,6 +107,8 @@ struct Sender<'a, H> {
     region: String,
     read_bytes: usize,
     news_bytes: usize,
+    /// The read of the entries that follow the last that were given, if one is under way.
+    ahead: JoinSet<Result<Draft, Error>>,
     /// The far end's version for each of ours.
     versions: BTreeMap<Vec<u8>, Bytes>,
 }
@@ -111,7 +123,7 @@ impl<H: Home> Sender<'_, H> {
             let mut room = [take(&own).await?, take(&self.replicator.window.0).await?];
             let began = Instant::now();
             let is_free = began >= free_at;
-            let mut draft = self.link.read(from, if is_free && !is_news_owed { self.read_bytes } else { 0 }).await?;
+            let mut draft = self.read(from, is_free && !is_news_owed).await?;
             // An entry that is large goes alone, and the news after it.
             let has_looked = began >= next_look && draft.bytes <= self.read_bytes;
             draft.is_full |= std::mem::replace(&mut is_news_owed, began >= next_look && !has_looked) || is_news_owed;
@@ -129,15 +141,15 @@ impl<H: Home> Sender<'_, H> {
             }
             self.prepare(&mut draft.parcel).await?;
             let (is_sent, has_moved) = (!draft.is_empty(), std::mem::replace(&mut from, draft.sent.through) != from);
-            let body = if is_sent { self.encode(&draft.parcel)? } else { Vec::new() };
-            room.iter_mut().for_each(|room| drop(room.split(PARCEL_BYTES.saturating_sub(body.len()))));
+            let bytes = self.size_bytes(&draft.parcel)?;
+            room.iter_mut().for_each(|room| drop(room.split(PARCEL_BYTES.saturating_sub(bytes))));
             if is_sent || has_moved {
                 place.send(Flight { sequence_id: is_sent.then_some(sequence_id), sent: draft.sent, _room: room });
             } else {
                 drop((place, room));
             }
             if is_sent {
-                self.pipe.send(&body).await?;
+                self.pipe.send(&draft.parcel).await?;
                 sequence_id += 1;
             }
             let is_paused = free_at > Instant::now();
@@ -152,6 +164,23 @@ impl<H: Home> Sender<'_, H> {
                 sleep_until(began + MIN_INTERVAL).await;
             }
         }
+    }
+
+    /// Behind a backlog, the next entries are read while these are sent.
+    async fn read(&mut self, from: u64, wants_entries: bool) -> Result<Draft, End> {
+        if !wants_entries {
+            self.ahead.shutdown().await;
+            return Ok(self.link.read(from, 0).await?);
+        }
+        let draft = match self.ahead.join_next().await {
+            Some(read) => read.map_err(|cause| End(cause.to_string()))??,
+            None => self.link.read(from, self.read_bytes).await?,
+        };
+        if draft.is_full && draft.pause.is_zero() {
+            let (link, next, max_bytes) = (self.link.clone(), draft.sent.through, self.read_bytes);
+            self.ahead.spawn(async move { link.read(next, max_bytes).await });
+        }
+        Ok(draft)
     }
 
     /// Leaves out the entries that are not for the far end, and gives the rest their origin and its schema versions.
@@ -183,12 +212,12 @@ impl<H: Home> Sender<'_, H> {
     }
 
     /// A larger send would end the connection, which other topics share.
-    fn encode(&self, parcel: &Parcel) -> Result<Vec<u8>, End> {
+    fn size_bytes(&self, parcel: &Parcel) -> Result<usize, End> {
         let (bytes, limit) = (parcel.encoded_len(), self.pipe.max_message_bytes());
         if bytes > limit + SEND_ALLOWANCE_BYTES {
             return Err(End(format!("{bytes} bytes are too many for the broker there: raise its --max-message-size")));
         }
-        Ok(parcel.encode_to_vec())
+        Ok(bytes)
     }
 }
 

@@ -306,6 +306,12 @@ async fn write(mut writer: WriteHalf<Stream>, queued: &mut mpsc::Receiver<Outbou
     let mut out = BytesMut::new();
     while let Some((command, payload)) = queued.recv().await {
         encode_head(&command, payload.len(), &mut out);
+        if payload.len() >= IO_BUFFER_BYTES {
+            write_whole(&mut writer, &out).await?;
+            write_whole(&mut writer, &payload).await?;
+            out.clear();
+            continue;
+        }
         out.extend_from_slice(&payload);
         if queued.is_empty() || out.len() >= IO_BUFFER_BYTES {
             write_whole(&mut writer, &out).await?;

@@ -7,10 +7,11 @@ use geminga_model::TopicName;
 
 use super::connection::{Connection, Route, unexpected};
 use super::{Client, Error};
+use crate::Command;
 use crate::proto::{
     CommandCloseProducer, CommandGetOrCreateSchema, CommandProducer, CommandSend, KeyValue, MessageMetadata, Schema,
 };
-use crate::{Command, join};
+use crate::wire::payload::join_with;
 
 /// Dropping it closes the producer.
 pub struct Pipe {
@@ -57,10 +58,11 @@ impl Pipe {
     }
 
     /// Sends a body as one message. Sequence ids count from 0.
-    pub async fn send(&mut self, body: &[u8]) -> Result<(), Error> {
+    pub async fn send(&mut self, body: &impl prost::Message) -> Result<(), Error> {
         let (producer_id, sequence_id) = (self.id, self.next_sequence_id);
         self.next_sequence_id += 1;
-        let entry = join(&MessageMetadata { sequence_id, ..Default::default() }, body);
+        let metadata = MessageMetadata { sequence_id, ..Default::default() };
+        let entry = join_with(&metadata, body.encoded_len(), |out| body.encode_raw(out));
         self.connection.send(CommandSend { producer_id, sequence_id, ..Default::default() }, entry).await
     }
 

@@ -40,11 +40,16 @@ impl Payload {
 
 /// Builds a checked entry. The body is already batched and compressed as the metadata says.
 pub fn join(metadata: &MessageMetadata, body: &[u8]) -> Bytes {
+    join_with(metadata, body.len(), |out| out.put_slice(body))
+}
+
+/// The same, for a body that is written in place.
+pub(crate) fn join_with(metadata: &MessageMetadata, body_bytes: usize, body: impl FnOnce(&mut BytesMut)) -> Bytes {
     let metadata_bytes = metadata.encoded_len();
-    sealed(size_of::<u32>() + metadata_bytes + body.len(), |out| {
+    sealed(size_of::<u32>() + metadata_bytes + body_bytes, |out| {
         out.put_u32(metadata_bytes as u32);
         metadata.encode_raw(out);
-        out.put_slice(body);
+        body(out);
     })
 }
 
