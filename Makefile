@@ -59,7 +59,7 @@ bench: build python ## Measure Geminga beside Pulsar and etcd, into target/bench
 	scripts/bench build "$(BENCH_DIR)"
 	"$(VENV)/bin/python" -m bench --binary target/release/geminga --tools "$(BENCH_DIR)" --out target/bench $(ARGS)
 
-bench-metadata: build python ## Measure lookups and cursors, on the optimised binary (ARGS goes to pytest)
+bench-metadata: build python ## Measure lookups, cursors and geo-replication, on the optimised binary (ARGS goes to pytest)
 	GEMINGA_BIN="$(CURDIR)/target/release/geminga" "$(VENV)/bin/pytest" -m bench -rP $(ARGS)
 
 lint: rust python ## Check formatting, lints and types
