@@ -18,6 +18,7 @@ from rig.waiting import PATIENCE_SECONDS, scaled, until
 pytestmark = [pytest.mark.bench, pytest.mark.timeout(1800)]
 
 MESSAGE_BYTES = 1024
+LAYOUTS = {"standalone": geo.Site, "cluster": geo.ClusterSite}
 # The flags of `perf produce`, and how many messages each measurement takes.
 LOADS = {
     "unbatched": (["--in-flight", 1000], 400_000),
@@ -72,10 +73,13 @@ def arrival_rate(east, west, topic, count, is_produced):
 
 @pytest.mark.parametrize("round_trip_ms", [0, 200, 300])
 @pytest.mark.parametrize("load", LOADS)
-def test_a_topic_replicates_at_half_its_local_throughput_or_more(tmp_path, load, round_trip_ms):
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_topic_replicates_at_half_its_local_throughput_or_more(tmp_path, layout, load, round_trip_ms):
     flags, count = LOADS[load][0], scaled(LOADS[load][1])
     relayed = relay_megabytes_per_second(round_trip_ms / 1000)
-    with geo.standalones(tmp_path, "east", "west", round_trip_seconds=round_trip_ms / 1000) as world:
+    with geo.standalones(
+        tmp_path, "east", "west", round_trip_seconds=round_trip_ms / 1000, kind=LAYOUTS[layout]
+    ) as world:
         east, west = world["east"], world["west"]
         local = produce(east, world.new_topic("east"), flags, count)
         busy, behind = topics = [world.new_topic("east", "west") for _ in range(2)]
@@ -90,9 +94,7 @@ def test_a_topic_replicates_at_half_its_local_throughput_or_more(tmp_path, load,
         catching_up = arrival_rate(east, west, behind, count, lambda: True)
     for name in world:
         shutil.rmtree(tmp_path / name / "data")
-    print(
-        f"{load}, {round_trip_ms} ms, {count} messages of {MESSAGE_BYTES} bytes; the relay can carry {relayed:.0f} MB/s"
-    )
+    print(f"{layout}, {load}, {round_trip_ms} ms, {count} messages; the relay can carry {relayed:.0f} MB/s")
     rates = {"unlinked": local, "linked, at home": producing.result(), "far end, live": live}
     for what, rate in (rates | {"far end, catching up": catching_up}).items():
         print(f"  {what:<22}{rate:>9.0f} a second {rate * MESSAGE_BYTES / 1e6:>6.1f} MB/s {rate / local:>5.0%}")

@@ -5,6 +5,7 @@ import json
 from contextlib import ExitStack, closing, contextmanager
 
 from rig.binary import geminga, spare_ports
+from rig.cluster import Cluster
 from rig.messages import payload, place, send
 from rig.region import FOR_EVER, SMALL, Region
 from rig.relay import Relay
@@ -17,18 +18,19 @@ TENANT = "shop"
 REPLICATED = {"replicate_subscription_state_enabled": True}
 
 
-class Site(Standalone):
-    """A region of one standalone. Other regions reach it only through its doors, and clients also through `dns`."""
+class Gated:
+    """A region of one broker. Other regions reach it only through its doors, and clients also through `dns`."""
 
-    def __init__(self, folder, name, ports, dns, round_trip_seconds):
-        folder.mkdir()
+    def open_doors(self, name, ports, dns, round_trip_seconds):
+        """Returns the flags that its broker needs."""
         self.name, (_, http_port, link_port, self.dns_port) = name, ports
         self.doors = {port: Relay(port, round_trip_seconds) for port in [link_port, http_port]}
         link, http = (f"127.0.0.1:{door.port}" for door in self.doors.values())
         self.record = {"serviceUrl": f"http://{http}", "brokerServiceUrl": f"pulsar://{link}"}
-        flags = ["--cluster", name, "--listener-ports", f"link={link_port},dns={self.dns_port}"]
-        flags += ["--advertised-listeners", f"link:pulsar://{link},dns:pulsar://127.0.0.1:{dns.port}"]
-        super().__init__(folder, *flags, ports=ports[:2])
+        return {
+            "listener-ports": f"link={link_port},dns={self.dns_port}",
+            "advertised-listeners": f"link:pulsar://{link},dns:pulsar://127.0.0.1:{dns.port}",
+        }
 
     @contextmanager
     def out_of_reach(self):
@@ -41,9 +43,6 @@ class Site(Standalone):
             for port, door in self.doors.items():
                 door.move(port)
 
-    def kill(self):
-        self.process.stop()
-
     def ask(self, *args):
         return json.loads(geminga(*args, "--admin-url", self.admin_url, "--json"))
 
@@ -51,6 +50,31 @@ class Site(Standalone):
         super().close()
         for door in self.doors.values():
             door.close()
+
+
+class Site(Gated, Standalone):
+    def __init__(self, folder, name, ports, dns, round_trip_seconds):
+        folder.mkdir()
+        flags = [f"--{flag}={value}" for flag, value in self.open_doors(name, ports, dns, round_trip_seconds).items()]
+        super().__init__(folder, "--cluster", name, *flags, ports=ports[:2])
+
+    def kill(self):
+        self.process.stop()
+
+
+class ClusterSite(Gated, Cluster):
+    """It keeps three copies, at 3-3-2 over racks. Its metadata comes without a delay."""
+
+    def __init__(self, folder, name, ports, dns, round_trip_seconds):
+        super().__init__(folder)
+        settings = self.open_doors(name, ports, dns, round_trip_seconds) | {"region": name}
+        flags = [f"--set=broker.{flag}={value}" for flag, value in settings.items()]
+        flags.append(f"--set=metastore.cluster-number={ports[0] % 4096}")
+        self.up("--zones", 1, "--racks-per-zone", 3, "--bookies-per-zone", 3, *flags)
+        self.record["serviceUrl"] = self.admin_url
+
+    def wait(self):
+        self.wait_ready()
 
 
 class World(dict):
@@ -109,14 +133,14 @@ def backlog(region, topic, subscription="s"):
 
 
 @contextmanager
-def standalones(folder, *names, round_trip_seconds=0):
+def standalones(folder, *names, round_trip_seconds=0, kind=Site):
     """The world's `dns_url` leads to the first, until its `dns` is moved to another's `dns_port`."""
     with ExitStack() as stack:
         world, ports = World(), spare_ports(4 * len(names))
         world.dns = stack.enter_context(closing(Relay(ports[3])))
         world.dns_url = f"pulsar://127.0.0.1:{world.dns.port}"
         for n, name in enumerate(names):
-            site = Site(folder / name, name, ports[4 * n : 4 * n + 4], world.dns, round_trip_seconds)
+            site = kind(folder / name, name, ports[4 * n : 4 * n + 4], world.dns, round_trip_seconds)
             world[name] = stack.enter_context(closing(site))
         for site in world.values():
             site.wait()
