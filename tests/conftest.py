@@ -7,6 +7,7 @@ import pytest
 pytest.register_assert_rewrite("rig")
 
 from rig.binary import Process  # noqa: E402
+from rig.browser import chromium  # noqa: E402
 from rig.cluster import Cluster  # noqa: E402
 from rig.region import SMALL, running  # noqa: E402
 from rig.security import SecureStandalone  # noqa: E402
@@ -76,6 +77,12 @@ def own_region(tmp_path):
     """The same, to change or damage."""
     with running(tmp_path, *SMALL) as region:
         yield region
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
 
 
 @pytest.fixture

@@ -10,17 +10,11 @@ from playwright.sync_api import expect
 
 from rig import geo
 from rig.binary import geminga
-from rig.browser import chromium, console
+from rig.browser import console
 from rig.security import replace
 from rig.waiting import until
 
 pytestmark = pytest.mark.operate
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
 
 
 def view_of(topic):

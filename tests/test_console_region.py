@@ -5,16 +5,10 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from rig.browser import chromium, console
+from rig.browser import console
 from rig.region import FOR_EVER
 
 pytestmark = pytest.mark.operate
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
 
 
 def is_red(element):
