@@ -1,0 +1,1 @@
+//! Turns the WAL and old ledgers into Parquet, and commits tables.

@@ -1,0 +1,1 @@
+//! Serving Kafka's protocol.

@@ -1,0 +1,1 @@
+//! Parquet, Iceberg and Delta.

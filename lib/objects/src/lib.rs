@@ -1,0 +1,1 @@
+//! The object store: a synced directory, or S3.
