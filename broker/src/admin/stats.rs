@@ -19,17 +19,8 @@ use super::topics::unless_gone;
 
 const OPTIONS: [&str; 4] = ["getPreciseBacklog", "getEarliestTimeInBacklog", "excludePublishers", "excludeConsumers"];
 /// Pulsar's counts of things that never happen here.
-const TOPIC_ZEROS: [&str; 9] = [
-    "systemTopicBytesInCounter",
-    "bytesOutInternalCounter",
-    "offloadedStorageSize",
-    "lastOffloadLedgerId",
-    "lastOffloadSuccessTimeStamp",
-    "lastOffloadFailureTimeStamp",
-    "ongoingTxnCount",
-    "abortedTxnCount",
-    "committedTxnCount",
-];
+const TOPIC_ZEROS: [&str; 5] =
+    ["systemTopicBytesInCounter", "bytesOutInternalCounter", "ongoingTxnCount", "abortedTxnCount", "committedTxnCount"];
 
 pub(super) fn routes() -> Vec<Route> {
     let get = |path| format!("{TOPIC}/{path}");

@@ -43,6 +43,11 @@ pub struct TopicStats {
     pub last_publish_time_stamp: u64,
     pub owner_broker: String,
     pub compaction: CompactionStats,
+    /// The part of `storage_size` that is in the object store, at the size that it had on bookies.
+    pub offloaded_storage_size: u64,
+    pub last_offload_ledger_id: u64,
+    pub last_offload_success_time_stamp: u64,
+    pub last_offload_failure_time_stamp: u64,
     /// Geminga's own: why the topic's persistence policy cannot survive the loss of a fault domain.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub placement_warning: Option<String>,
@@ -199,6 +204,9 @@ pub struct LedgerInfo {
     /// Of its last entry; 0 while it is open.
     pub timestamp: u64,
     pub offloaded: bool,
+    /// It is offloaded, and its ledger is gone.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub bookkeeper_deleted: bool,
     /// Its layout and its bookies, when they are asked for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub metadata: Option<String>,

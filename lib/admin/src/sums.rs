@@ -18,6 +18,11 @@ impl TopicStats {
             earliest(&mut sum.earliest_msg_publish_time_in_backlogs, part.earliest_msg_publish_time_in_backlogs);
             earliest(&mut sum.topic_creation_time_stamp, part.topic_creation_time_stamp);
             sum.last_publish_time_stamp = sum.last_publish_time_stamp.max(part.last_publish_time_stamp);
+            add!(sum, part: offloaded_storage_size);
+            sum.last_offload_success_time_stamp =
+                sum.last_offload_success_time_stamp.max(part.last_offload_success_time_stamp);
+            sum.last_offload_failure_time_stamp =
+                sum.last_offload_failure_time_stamp.max(part.last_offload_failure_time_stamp);
             let (all, own) = (&mut sum.compaction, &part.compaction);
             add!(all, own: last_compaction_removed_event_count last_compaction_duration_time_in_mills);
             all.last_compaction_succeed_timestamp =

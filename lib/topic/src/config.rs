@@ -48,6 +48,7 @@ pub struct TopicConfig {
     pub reached_storage_cap: Option<u64>,
     pub trace: Tracing,
     pub replication: Replication,
+    pub offload: Offloading,
 }
 
 impl TopicConfig {
@@ -83,6 +84,7 @@ impl TopicConfig {
             reached_storage_cap: None,
             trace: Tracing::OFF,
             replication: Replication::default(),
+            offload: Offloading::ON_REQUEST,
         }
     }
 }
@@ -96,6 +98,31 @@ pub struct Retention {
 
 impl Retention {
     pub const NONE: Self = Self { time: Some(Duration::ZERO), bytes: Some(0) };
+}
+
+/// Which closed segments move to the object store by themselves, and what becomes of their ledgers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Offloading {
+    /// Those that reach beyond the topic's newest so many bytes.
+    pub beyond_bytes: Option<u64>,
+    /// Those whose last entry is this old.
+    pub after: Option<Duration>,
+    /// How long a ledger outlives the move. `None` keeps it for as long as its segment.
+    pub lag: Option<Duration>,
+    /// While there are both, the ledger is read and not the files.
+    pub prefers_bookies: bool,
+    /// Nothing moves, not even on request, and no ledger is deleted.
+    pub is_paused: bool,
+}
+
+impl Offloading {
+    pub const ON_REQUEST: Self = Self {
+        beyond_bytes: None,
+        after: None,
+        lag: Some(Duration::from_secs(4 * 3600)),
+        prefers_bookies: false,
+        is_paused: false,
+    };
 }
 
 /// Whether events are recorded, and how much is kept of those that have been.

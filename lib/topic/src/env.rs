@@ -1,7 +1,7 @@
 //! What all the topics of a process share.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use geminga_ledger::Ledgers;
@@ -13,6 +13,7 @@ use prometheus::{IntCounter, IntCounterVec, Opts};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
+use crate::offload::Archive;
 use crate::{Budget, Charge};
 
 /// Cursor writes that nobody waits for are put off while this much is on its way to the metastore.
@@ -21,6 +22,8 @@ const MAX_SAVING_BYTES: usize = 1 << 20;
 pub struct Env {
     pub(crate) meta: Meta,
     pub(crate) ledgers: Ledgers,
+    /// Set before any topic is opened, if the cluster has an object store.
+    pub archive: OnceLock<Arc<dyn Archive>>,
     /// Sends that have no receipt yet.
     pub writes: Arc<Budget>,
     /// Entries on their way to consumers. Apart from `writes`, so that stuck consumers never hold up a producer.
@@ -87,6 +90,7 @@ impl Env {
         Arc::new(Self {
             meta,
             ledgers,
+            archive: OnceLock::new(),
             writes,
             reads,
             throttled: Budget::new(memory_bytes / 4),

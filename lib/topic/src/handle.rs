@@ -161,6 +161,15 @@ impl TopicHandle {
         self.ask(|topic| topic.view().map(|_| topic.compaction_status())).await
     }
 
+    /// Has the segments that lie wholly before a position offloaded. Returns once that wish is durable.
+    pub async fn offload(&self, before: Position) -> Result<(), Error> {
+        self.change(before, Topic::offload).await
+    }
+
+    pub async fn offload_status(&self) -> Result<crate::offload::Status, Error> {
+        self.ask(|topic| Ok(topic.offload_status())).await
+    }
+
     /// Whether the topic has no messages, no producers, and no consumers but those that take any schema.
     pub async fn is_unused(&self) -> Result<bool, Error> {
         self.ask(|topic| Ok(topic.is_unused())).await

@@ -20,6 +20,7 @@ mod handle;
 pub mod keys;
 mod log;
 mod meter;
+pub mod offload;
 mod outbox;
 pub mod parcel;
 mod promise;
@@ -36,7 +37,7 @@ mod tests;
 
 pub use budget::{Budget, Charge};
 pub use client::{Client, ClientState};
-pub use config::{BacklogQuota, Inactivity, QuotaAction, Retention, TopicConfig, Tracing};
+pub use config::{BacklogQuota, Inactivity, Offloading, QuotaAction, Retention, TopicConfig, Tracing};
 pub use entry::{Entry, MessageId};
 pub use env::{Env, wall_clock_ms};
 pub use error::Error;

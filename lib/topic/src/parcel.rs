@@ -24,7 +24,7 @@ pub fn root(topic: &TopicName) -> String {
     Keys::of(topic).root
 }
 
-/// The records that have a [`Holding`].
+/// The records that may have a [`Holding`]. An offloaded segment has none once its ledger is deleted.
 pub fn holding_ranges(topic: &TopicName) -> Vec<Range> {
     let keys = Keys::of(topic);
     vec![Range::prefix(keys.compaction()), Range::prefix(keys.segments()), Range::prefix(keys.trace_segments())]
@@ -37,7 +37,11 @@ pub fn holding(topic: &TopicName, stored: &KeyValue) -> Result<Option<Holding>, 
     let (content, ledger) = if is_draft {
         (number()?, None)
     } else if stored.key.starts_with(&keys.segments()) || stored.key.starts_with(&keys.trace_segments()) {
-        (number()?, stored.decode::<SegmentRecord>()?.ledger)
+        let record: SegmentRecord = stored.decode()?;
+        if record.offloaded.is_some_and(|it| it.is_freed) {
+            return Ok(None);
+        }
+        (number()?, record.ledger)
     } else if stored.key == keys.compacted() {
         (stored.decode::<Compacted>()?.ledger, None)
     } else {

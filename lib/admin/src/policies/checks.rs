@@ -4,7 +4,7 @@ use http::StatusCode;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::values::{MessageTrace, Persistence, Retention, TopicCreation};
+use super::values::{MessageTrace, Offload, Persistence, Retention, TopicCreation};
 use super::{Endpoint, MAX_PARTITIONS, Rejection};
 
 type Verdict = Result<(), Rejection>;
@@ -104,6 +104,9 @@ pub(super) fn clusters(value: &mut Value, _: &Endpoint) -> Verdict {
 }
 
 pub(super) fn offload(value: &mut Value, _: &Endpoint) -> Verdict {
+    if Offload::deserialize(&*value).is_ok_and(|it| it.prefers_bookies().is_none()) {
+        return malformed("managedLedgerOffloadedReadPriority must be bookkeeper-first or tiered-storage-first");
+    }
     let driver = value["managedLedgerOffloadDriver"].as_str().unwrap_or_default().to_ascii_lowercase();
     let drivers = format!("The driver is not supported: use one of {}", OFFLOAD_DRIVERS.join(", "));
     require(OFFLOAD_DRIVERS.contains(&driver.as_str()), &drivers)?;

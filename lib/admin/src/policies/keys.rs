@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::Key;
 use super::values::{
-    BacklogQuota, DelayedDelivery, DispatchRate, InactiveTopics, MessageTrace, Persistence, PublishRate, Retention,
-    SubscribeRate, SubscriptionCreation, TopicCreation,
+    BacklogQuota, DelayedDelivery, DispatchRate, InactiveTopics, MessageTrace, Offload, Persistence, PublishRate,
+    Retention, SubscribeRate, SubscriptionCreation, TopicCreation,
 };
 
 pub const PERSISTENCE: Key<Persistence> = Key::new("persistence");
@@ -27,6 +27,7 @@ pub const REPLICATION: Key<Vec<String>> = Key::new("replication");
 pub const REPLICATE_MESSAGES: Key<bool> = Key::new("replicateMessages");
 pub const ALLOWED_CLUSTERS: Key<Vec<String>> = Key::new("allowedClusters");
 pub const MESSAGE_TRACE: Key<MessageTrace> = Key::new("messageTrace");
+pub const OFFLOAD: Key<Offload> = Key::new("offloadPolicies");
 pub const PROPERTIES: Key<BTreeMap<String, String>> = Key::new("properties");
 
 // For each limit, 0 is none.

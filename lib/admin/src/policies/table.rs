@@ -14,9 +14,8 @@ pub static TABLE: LazyLock<Vec<Policy>> = LazyLock::new(|| {
         policies.iter_mut().for_each(|policy| policy.effect = effect);
         policies
     };
-    let stored_only = marked(Effect::StoredOnly, tiers());
     let enforced = [storage(), vec![message_trace()], clients(), limits(), rates(), access(), schemas()].concat();
-    [enforced, stored_only, marked(Effect::NotBuilt, absent())].concat()
+    [enforced, tiers(), marked(Effect::NotBuilt, absent())].concat()
 });
 
 /// # Panics
@@ -285,9 +284,9 @@ fn access() -> Vec<Policy> {
 }
 
 fn tiers() -> Vec<Policy> {
-    let offload = |field, summary| Policy::new("offloadPolicies", Long, summary).part(field, shapes::OFFLOAD);
+    let offload = |field, summary| Policy::new(keys::OFFLOAD.name, Long, summary).part(field, shapes::OFFLOAD);
     vec![
-        Policy::new("offloadPolicies", shapes::OFFLOAD, "The object store that old ledgers move to")
+        Policy::new(keys::OFFLOAD.name, shapes::OFFLOAD, "When old ledgers move to the cluster's object store")
             .namespace(at("offloadPolicies").removed_at("removeOffloadPolicies"))
             .topic(at("offloadPolicies"))
             .shown(Optional("offload_policies"))

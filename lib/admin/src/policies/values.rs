@@ -149,3 +149,37 @@ impl SubscribeRate {
         (times, period)
     }
 }
+
+/// The fields of Pulsar's offload policies that take effect. A negative number is never.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+pub struct Offload {
+    #[serde(rename = "managedLedgerOffloadThresholdInBytes")]
+    pub threshold_bytes: Option<i64>,
+    #[serde(rename = "managedLedgerOffloadThresholdInSeconds")]
+    pub threshold_seconds: Option<i64>,
+    #[serde(rename = "managedLedgerOffloadDeletionLagInMillis")]
+    pub lag_ms: Option<i64>,
+    #[serde(rename = "managedLedgerOffloadedReadPriority")]
+    pub read_priority: Option<String>,
+}
+
+impl Offload {
+    /// With the fields of `other` for those that are not set.
+    pub fn or(self, other: Self) -> Self {
+        Self {
+            threshold_bytes: self.threshold_bytes.or(other.threshold_bytes),
+            threshold_seconds: self.threshold_seconds.or(other.threshold_seconds),
+            lag_ms: self.lag_ms.or(other.lag_ms),
+            read_priority: self.read_priority.or(other.read_priority),
+        }
+    }
+
+    /// `None` if the priority is set, and is neither of Pulsar's.
+    pub fn prefers_bookies(&self) -> Option<bool> {
+        match self.read_priority.as_ref().map(|it| it.to_ascii_lowercase().replace('_', "-")).as_deref() {
+            Some("bookkeeper-first") => Some(true),
+            Some("tiered-storage-first") | None => Some(false),
+            Some(_) => None,
+        }
+    }
+}

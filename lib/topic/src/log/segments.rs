@@ -10,6 +10,7 @@ use prost::Message;
 use crate::Index;
 use crate::compaction::{Compacted, Span};
 use crate::entry::{MessageId, Tally};
+use crate::offload::{Offloaded, Shelf};
 
 /// A segment in the metastore. It is empty until the segment's ledger is closed.
 #[derive(Clone, PartialEq, Message)]
@@ -21,6 +22,8 @@ pub(crate) struct SegmentRecord {
     pub start: Option<Tally>,
     #[prost(message, optional, tag = "3")]
     pub end: Option<Tally>,
+    #[prost(message, optional, tag = "4")]
+    pub offloaded: Option<Offloaded>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,7 +35,7 @@ pub(crate) enum Stage {
     Recorded,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Segment {
     pub id: SegmentId,
     pub ledger: LedgerId,
@@ -41,6 +44,8 @@ pub(crate) struct Segment {
     /// The totals after its last confirmed entry.
     pub end: Tally,
     pub stage: Stage,
+    /// Its files, once it has been offloaded.
+    pub shelf: Option<Arc<Shelf>>,
 }
 
 impl Segment {
@@ -54,7 +59,8 @@ impl Segment {
 
     pub fn record(&self) -> SegmentRecord {
         let ledger = Some(self.ledger.0).filter(|&ledger| ledger != self.id.0);
-        SegmentRecord { ledger, start: Some(self.start), end: Some(self.end) }
+        let offloaded = self.shelf.as_ref().map(|shelf| shelf.record.clone());
+        SegmentRecord { ledger, start: Some(self.start), end: Some(self.end), offloaded }
     }
 
     pub fn id_at(&self, index: Index) -> MessageId {
@@ -99,6 +105,10 @@ impl Segments {
         self.list.iter()
     }
 
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Segment> {
+        self.list.iter_mut()
+    }
+
     /// Adds the totals of the segments that have been closed since this was last called.
     pub fn record_closed(&mut self, mut txn: Txn, listing: &str) -> Txn {
         for segment in self.list.iter_mut().filter(|segment| segment.stage == Stage::Closed) {
@@ -115,7 +125,7 @@ impl Segments {
     /// Appends an empty, open segment.
     pub fn begin(&mut self, id: SegmentId, ledger: LedgerId) {
         let end = *self.end();
-        self.list.push_back(Segment { id, ledger, start: end, end, stage: Stage::Open });
+        self.list.push_back(Segment { id, ledger, start: end, end, stage: Stage::Open, shelf: None });
     }
 
     /// Moves the end of the last segment, and returns the id of the entry that has these totals.
@@ -133,8 +143,8 @@ impl Segments {
 
     /// Drops the oldest segment if `spent` says so.
     pub fn trim_if(&mut self, spent: impl FnOnce(&Segment) -> bool) -> Option<Segment> {
-        let segment = self.list.front().copied().filter(spent)?;
-        self.list.pop_front();
+        self.list.front().is_some_and(spent).then_some(())?;
+        let segment = self.list.pop_front()?;
         self.trimmed = segment.end;
         Some(segment)
     }

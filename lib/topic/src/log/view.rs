@@ -1,4 +1,4 @@
-//! Reading a topic's entries from their ledgers, away from the topic's task.
+//! Reading a topic's entries from their ledgers or files, away from the topic's task.
 
 use std::ops::Range;
 
@@ -19,7 +19,19 @@ pub(crate) async fn read(
 ) -> Result<Vec<Entry>, Error> {
     let (first, end) =
         (wanted.start - segment.start.entries, wanted.end.min(segment.end.entries) - segment.start.entries);
-    let stored = ledgers.read(segment.ledger, first, end - 1, max_bytes).await?;
+    let from_ledger = || ledgers.read(segment.ledger, first, end - 1, max_bytes);
+    let stored = match segment.shelf.as_deref() {
+        None => from_ledger().await?,
+        Some(shelf) if shelf.record.is_freed => shelf.read(first..end, max_bytes).await?,
+        Some(shelf) if shelf.is_fallback => match from_ledger().await {
+            Ok(stored) => stored,
+            Err(_) => shelf.read(first..end, max_bytes).await?,
+        },
+        Some(shelf) => match shelf.read(first..end, max_bytes).await {
+            Ok(stored) => stored,
+            Err(cause) => from_ledger().await.map_err(|_| cause)?,
+        },
+    };
     wanted.zip(stored).map(|(index, stored)| Entry::parse(index, stored)).collect()
 }
 

@@ -103,7 +103,7 @@ impl Topic {
         segments.extend(self.env.meta.scan(Range::prefix(self.keys.segments())).await?);
         let mut batches: Vec<_> = segments.rchunks(MAX_SEGMENTS_PER_DELETE).collect();
         loop {
-            let mut txn = self.guard.clone();
+            let mut txn = self.unshelve_all(self.guard.clone());
             for stored in batches.pop().unwrap_or_default() {
                 let record: SegmentRecord = stored.decode()?;
                 let ledger =

@@ -141,7 +141,7 @@ impl Topic {
         Ok(())
     }
 
-    fn save_too(&mut self, txn: Txn) {
+    pub(super) fn save_too(&mut self, txn: Txn) {
         self.saver.other = std::mem::take(&mut self.saver.other).and(txn);
     }
 

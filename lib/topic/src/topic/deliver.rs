@@ -90,8 +90,8 @@ impl Topic {
         if self.subscriptions.get(&name).is_some_and(|it| wanted.start < it.compacted_below(&self.log.segments)) {
             return self.fetch_survivors(name, wanted.start);
         }
-        let (Some(subscription), Some(&segment)) =
-            (self.subscriptions.get_mut(&name), self.log.segments.holding(wanted.start))
+        let (Some(subscription), Some(segment)) =
+            (self.subscriptions.get_mut(&name), self.log.segments.holding(wanted.start).cloned())
         else {
             return;
         };

@@ -18,7 +18,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
 
 use super::producers::MAX_PRODUCER_NAME_BYTES;
-use super::{Compactor, Mail, Producers, Saver, StateRecord, Throttle, Topic, Upkeep};
+use super::{Compactor, Mail, Offloader, Producers, Saver, StateRecord, Throttle, Topic, Upkeep};
 use crate::compaction::Compacted;
 use crate::cursor::{Cursor, CursorRecord};
 use crate::dedup::{Dedup, Sequence, Snapshot};
@@ -26,6 +26,7 @@ use crate::due::DueSet;
 use crate::geo::Geo;
 use crate::keys::{self, Keys};
 use crate::log::{self, Log, SegmentRecord, Segments, Stage, Tail, View};
+use crate::offload::{self, Shelf};
 use crate::rate::Rate;
 use crate::request::due_ms;
 use crate::subscription::Subscription;
@@ -99,6 +100,7 @@ struct Stored {
     saver: Saver,
     geo: Geo,
     has_trace: bool,
+    has_orders: bool,
     /// Its last owner left a ledger open.
     is_interrupted: bool,
 }
@@ -130,9 +132,10 @@ async fn load(env: &Env, name: &TopicName, config: &TopicConfig, owner: &Txn) ->
         Range::prefix(keys.due()),
         Range::prefix(keys.compaction()),
         Range::prefix(keys.trace_segments()),
+        Range::prefix(offload::orders_prefix(name)).limit(1),
     ];
     let snapshot = env.meta.read(singles.into_iter().chain(lists).collect()).await?;
-    let [record, state, dedup, geo, segments, cursors, due, compaction, trace] = &snapshot.ranges[..] else {
+    let [record, state, dedup, geo, listed, cursors, due, compaction, trace, orders] = &snapshot.ranges[..] else {
         return Err(Error::Unavailable("the metastore answered with the wrong number of ranges".into()));
     };
     if record.iter().any(|record| !record.value.is_empty()) && !broken(Rule::G2) {
@@ -143,7 +146,13 @@ async fn load(env: &Env, name: &TopicName, config: &TopicConfig, owner: &Txn) ->
     };
     let (guard, state): (_, StateRecord) = (owner.clone().if_version(&record.key, record.version), state.decode()?);
 
-    let mut segments = log::recover(&env.ledgers, &guard, state.trimmed.unwrap_or_default(), segments).await?;
+    let mut segments = log::recover(&env.ledgers, &guard, state.trimmed.unwrap_or_default(), listed).await?;
+    for (segment, stored) in segments.iter_mut().zip(listed) {
+        segment.shelf = stored.decode::<SegmentRecord>()?.offloaded.map(|record| {
+            let (archive, is_fallback) = (env.archive.get().cloned(), config.offload.prefers_bookies);
+            Arc::new(Shelf { record, topic: name.clone(), archive, is_fallback })
+        });
+    }
     segments.compacted = Compacted::load(&env.meta, &keys, &guard, compaction).await?.map(Arc::new);
     let view = View { ledgers: env.ledgers.clone(), segments };
     let mut saver = Saver::default();
@@ -172,8 +181,8 @@ async fn load(env: &Env, name: &TopicName, config: &TopicConfig, owner: &Txn) ->
     let geo = Geo::load(&env.meta, &keys, geo.first(), &view).await?;
     let is_open = |stored: &KeyValue| stored.decode::<SegmentRecord>().is_ok_and(|record| record.end.is_none());
     let is_interrupted = view.segments.iter().any(|it| it.stage != Stage::Recorded) || trace.iter().any(is_open);
-    let (segments, has_trace) = (view.segments, !trace.is_empty());
-    Ok(Stored { guard, state, segments, cursors, due, dedup, saver, geo, has_trace, is_interrupted })
+    let (segments, has_trace, has_orders) = (view.segments, !trace.is_empty(), !orders.is_empty());
+    Ok(Stored { guard, state, segments, cursors, due, dedup, saver, geo, has_trace, has_orders, is_interrupted })
 }
 
 /// Only the owner writes cursors, so pages that are read one after another fit together.
@@ -247,7 +256,7 @@ impl Topic {
         meter: Arc<Meter>,
         stored: Stored,
     ) -> Self {
-        let Stored { guard, state, segments, cursors, due, dedup, saver, geo, has_trace, .. } = stored;
+        let Stored { guard, state, segments, cursors, due, dedup, saver, geo, has_trace, has_orders, .. } = stored;
         let (now, partition) = (env.now(), name.as_partition().map(|(_, index)| index));
         let subscriptions = cursors.into_iter().map(|(name, record, cursor)| {
             let mut subscription = Subscription::new(name.clone(), cursor, true, partition, &env.reads, now);
@@ -274,6 +283,7 @@ impl Topic {
             all_stirred: false,
             work: FuturesUnordered::new(),
             compactor: Compactor::default(),
+            offloader: Offloader::new(has_orders),
             throttle: Throttle::default(),
             ending: None,
             lost: None,

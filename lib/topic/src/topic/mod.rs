@@ -8,6 +8,7 @@ mod consume;
 mod deliver;
 mod geo;
 mod load;
+mod offload;
 mod producers;
 mod publish;
 mod save;
@@ -34,6 +35,7 @@ use geminga_meta::Txn;
 use geminga_model::{Domain, TopicName};
 use geminga_pulsar::proto::ServerError;
 pub use load::{create, open};
+use offload::Offloader;
 use producers::Producers;
 use publish::Pending;
 use save::{Saver, StateRecord};
@@ -106,6 +108,7 @@ pub(crate) struct Topic {
     saver: Saver,
     upkeep: Upkeep,
     compactor: Compactor,
+    offloader: Offloader,
     tracer: Tracer,
     geo: Geo,
     /// Reads, probes and compactions. None changes more than a draft in the metastore, so all may be dropped.

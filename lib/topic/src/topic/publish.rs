@@ -185,6 +185,9 @@ impl Topic {
             self.geo.stir();
             (self.all_stirred, self.upkeep.written_at) = (true, self.now.instant);
         }
+        if self.log.has_closed {
+            self.keep_up_offload();
+        }
         if std::mem::take(&mut self.log.has_closed) || end.delayed > before.delayed || self.is_snapshot_due() {
             self.save_soon();
         }

@@ -54,6 +54,9 @@ pub(super) struct StateRecord {
     pub properties: BTreeMap<String, String>,
     #[prost(uint64, tag = "6")]
     pub created_ms: u64,
+    /// The segments that start below this have been asked to be offloaded.
+    #[prost(uint64, optional, tag = "7")]
+    pub offload_below: Option<Index>,
 }
 
 #[derive(Default)]
@@ -284,6 +287,7 @@ impl Topic {
         for _ in 0..MAX_SEGMENTS_PER_SAVE {
             let Some(segment) = self.log.segments.trim_if(is_spent) else { return (txn, true) };
             txn = geminga_ledger::delete(txn, segment.ledger).delete(numbered_key(&self.keys.segments(), segment.id.0));
+            txn = self.unshelve(txn, &segment);
             (self.state.trimmed, self.saver.state) = (Some(segment.end), true);
             let dormant = self.subscriptions.values_mut().filter(|it| it.following.is_dormant);
             dormant.for_each(|subscription| subscription.ack(0..segment.end.entries));

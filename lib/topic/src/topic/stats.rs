@@ -99,6 +99,7 @@ impl Topic {
             stats.non_contiguous_deleted_messages_ranges += own.non_contiguous_deleted_messages_ranges;
             stats.subscriptions.insert(name.to_string(), own);
         }
+        self.add_offload_stats(&mut stats);
         (stats, self.subscriptions.values().map(|subscription| subscription.cursor.floor()).collect())
     }
 
@@ -111,6 +112,8 @@ impl Topic {
             entries: segment.entries(),
             size: segment.bytes(),
             timestamp: if segment.stage == Stage::Open { 0 } else { segment.end.stored_ms },
+            offloaded: segment.shelf.is_some(),
+            bookkeeper_deleted: segment.shelf.as_ref().is_some_and(|shelf| shelf.record.is_freed),
             ..LedgerInfo::default()
         });
         let state = match (self.state.terminated, open, &self.log.obstacle) {

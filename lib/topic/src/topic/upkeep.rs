@@ -134,6 +134,7 @@ impl Topic {
             self.advance_horizon(quota.limit, |upkeep| &mut upkeep.age_quota);
         }
         self.enforce_limits();
+        self.keep_up_offload();
         self.compact_if_due();
         self.keep_up_links();
         self.tracer.book.keep_up(&self.config, self.now);
@@ -156,6 +157,7 @@ impl Topic {
                 && !self.has_clients()
                 && self.pending.is_empty()
                 && !self.is_compacting()
+                && !self.is_offloading()
                 && !self.is_replicating()
             {
                 self.ending = Some(Ending::Unload);

@@ -20,7 +20,7 @@ pub enum Visit {
     RestsUntil(u64),
     /// Its inactivity policy has deleted it.
     Deleted,
-    /// It has a compaction to finish or something for another region, and must stay loaded.
+    /// It has a compaction or an offload to finish, or something for another region, and must stay loaded.
     Busy,
 }
 
@@ -35,7 +35,7 @@ impl Topic {
         if self.upkeep.is_searching() || self.tracer.book.is_changing() {
             return self.spawn(tokio::time::sleep(RECHECK_INTERVAL), |topic, ()| topic.finish_visit(reply));
         }
-        if self.is_compacting() || self.is_compaction_due() || self.is_replicating() {
+        if self.is_compacting() || self.is_compaction_due() || self.is_replicating() || self.is_offloading() {
             return drop(reply.send(Ok(Visit::Busy)));
         }
         self.after_save(None, |topic| {
@@ -47,7 +47,7 @@ impl Topic {
             } else {
                 let times =
                     [topic.inactive_at_ms(), topic.trim_at_ms(), topic.expiry_at_ms(), topic.trace_trim_at_ms()];
-                let next_ms = times.into_iter().flatten().min();
+                let next_ms = times.into_iter().flatten().chain(topic.offload_at_ms()).min();
                 _ = reply.send(Ok(Visit::RestsUntil(next_ms.unwrap_or(u64::MAX).max(topic.now.wall_ms + MIN_REST_MS))));
             }
         });
