@@ -3,6 +3,7 @@
 mod client;
 mod cluster;
 mod limits;
+pub mod logs;
 mod memory;
 mod mirror;
 mod session;

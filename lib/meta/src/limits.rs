@@ -66,7 +66,7 @@ pub(crate) fn check_ttl(ttl: Duration) -> Result<u64, Error> {
     Ok(ttl.as_nanos().div_ceil(1_000_000) as u64)
 }
 
-fn within(what: &str, bytes: usize, limit: usize) -> Result<(), Error> {
+pub(crate) fn within(what: &str, bytes: usize, limit: usize) -> Result<(), Error> {
     if bytes > limit {
         return Err(Error::Invalid(format!("{what} has {bytes} bytes, and the limit is {limit}")));
     }

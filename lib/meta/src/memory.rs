@@ -10,6 +10,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
+use crate::logs::{Append, Verdict};
 use crate::state::{History, State, Summary};
 use crate::{Changes, Error, KeyValue, LeaseId, MetaStore, Outcome, Range, Revision, Snapshot, Txn, Watch};
 
@@ -103,6 +104,12 @@ impl MetaStore for Memory {
 
     async fn commit(&self, txn: Txn) -> Result<Outcome, Error> {
         let Ok(answer) = self.store().state.commit(txn);
+        self.0.changed.notify_waiters();
+        answer
+    }
+
+    async fn append(&self, append: Append) -> Result<Vec<Verdict>, Error> {
+        let Ok(answer) = self.store().state.append(append);
         self.0.changed.notify_waiters();
         answer
     }

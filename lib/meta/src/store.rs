@@ -8,6 +8,7 @@ use bytes::Bytes;
 use futures::stream::BoxStream;
 
 use crate::limits::ITEM_BYTES;
+use crate::logs::{Append, Verdict};
 use crate::{Outcome, Txn};
 
 /// Counts the transactions that changed something.
@@ -151,6 +152,12 @@ pub trait MetaStore: Send + Sync {
     async fn read(&self, ranges: Vec<Range>) -> Result<Snapshot, Error>;
 
     async fn commit(&self, txn: Txn) -> Result<Outcome, Error>;
+
+    /// Gives offsets to batches in many logs at once, and returns a verdict for each. A compare-and-set would livelock
+    /// among the writers of one log.
+    async fn append(&self, _append: Append) -> Result<Vec<Verdict>, Error> {
+        Err(Error::Invalid("this store keeps no logs".into()))
+    }
 
     /// The changes under `prefix` that were made after the revision `after`.
     ///

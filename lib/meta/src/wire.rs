@@ -138,7 +138,7 @@ impl TryFrom<Answer> for Outcome {
             }
             Answer::LeaseEnded(_) => Err(Error::LeaseEnded),
             Answer::Invalid(cause) => Err(Error::Invalid(cause)),
-            Answer::Lease(_) => Err(Error::Unknown),
+            Answer::Lease(_) | Answer::Appended(_) => Err(Error::Unknown),
         }
     }
 }

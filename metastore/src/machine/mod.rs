@@ -152,6 +152,9 @@ impl<K: Keys<Fault: Into<Error>>> Machine<K> {
                 let txn = Txn::try_from(txn).map_err(|_| self.not_understood())?;
                 self.state.commit(txn)?.map(Answer::from)
             }
+            Command::Append(append) => {
+                self.state.append(append)?.map(|verdicts| Answer::Appended(rpc::Appended { verdicts }))
+            }
             Command::GrantMs(ttl_ms) => {
                 self.leases_changed = true;
                 self.state.grant(Duration::from_millis(ttl_ms)).map(|lease| Answer::Lease(lease.0))

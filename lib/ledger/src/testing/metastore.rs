@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
+use geminga_meta::logs::{Append, Verdict};
 use geminga_meta::{Error, LeaseId, Memory, MetaStore, Outcome, Range, Revision, Snapshot, Txn, Watch};
 use tokio::sync::watch;
 
@@ -27,6 +28,10 @@ impl MetaStore for Gated {
 
     async fn commit(&self, txn: Txn) -> Result<Outcome, Error> {
         self.present().await.commit(txn).await
+    }
+
+    async fn append(&self, append: Append) -> Result<Vec<Verdict>, Error> {
+        self.present().await.append(append).await
     }
 
     fn watch(&self, prefix: &str, after: Revision) -> Watch {

@@ -19,6 +19,7 @@ use rpc::command::Command;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::limits::{check_ranges, check_ttl};
+use crate::logs::{self, Append, Verdict};
 use crate::{Changes, Error, LeaseId, Meta, MetaStore, Outcome, Range, Revision, Snapshot, Txn, Watch};
 
 /// A client of the metastore that has a node at one of these `host:port`s. It learns of the others by itself.
@@ -66,6 +67,14 @@ impl MetaStore for Client {
         txn.check()?;
         let bytes = txn.bytes();
         self.commits.ask(rpc::Command { command: Some(Command::Txn(txn.into())) }, bytes).await?.try_into()
+    }
+
+    async fn append(&self, append: Append) -> Result<Vec<Verdict>, Error> {
+        let bytes = logs::check(&append)?;
+        match self.commits.ask(rpc::Command { command: Some(Command::Append(append)) }, bytes).await? {
+            Answer::Appended(appended) => Ok(appended.verdicts),
+            refusal => Err(Outcome::try_from(refusal).err().unwrap_or(Error::Unknown)),
+        }
     }
 
     fn watch(&self, prefix: &str, after: Revision) -> Watch {

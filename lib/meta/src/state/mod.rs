@@ -2,8 +2,10 @@
 //!
 //! Methods return two layers. The outer error is a fault of the storage, and the inner one is the caller's answer.
 
+mod append;
 mod history;
 mod keys;
+mod sequences;
 mod write;
 
 use std::collections::{BTreeMap, BTreeSet};

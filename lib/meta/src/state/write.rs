@@ -55,7 +55,11 @@ impl<'a, K: Keys> Write<'a, K> {
         Ok(())
     }
 
-    fn put(&mut self, key: String, value: Bytes, lease: Option<LeaseId>) -> Result<(), K::Fault> {
+    pub fn keys(&self) -> &K {
+        &self.state.keys
+    }
+
+    pub fn put(&mut self, key: String, value: Bytes, lease: Option<LeaseId>) -> Result<(), K::Fault> {
         let stored = KeyValue { key, value, version: self.state.summary.revision + 1, lease };
         let old = self.state.keys.put(stored.clone())?;
         self.done.push((Change::Put(stored), old));
