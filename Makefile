@@ -10,7 +10,7 @@ TARGET_DIR := $(abspath $(or $(CARGO_TARGET_DIR),target))
 PYTHON_SOURCE = $(shell find . -name '*.py' -not -path './.*' -not -path './target/*' -not -path '*/tests/*')
 
 .DEFAULT_GOAL := help
-.PHONY: help run build test test-rust test-clients compat operate simulate fuzz soak bench bench-metadata lint rust python
+.PHONY: help run build test test-rust test-clients compat operate simulate fuzz soak bench bench-metadata lint rust python s3
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-15s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -27,7 +27,7 @@ test-rust: rust ## Run only the Rust tests
 	$(CARGO) test --locked --workspace
 
 # --all-targets gives the dependencies the features that they have under `cargo test`, so they are compiled once.
-test-clients: rust python ## Run only the tests with the official Python client (ARGS goes to pytest)
+test-clients: rust python s3 ## Run only the tests with the official Python client (ARGS goes to pytest)
 	$(CARGO) build --locked --workspace --all-targets
 	GEMINGA_BIN="$(TARGET_DIR)/debug/geminga" "$(VENV)/bin/pytest" -m "not soak and not compat and not operate and not bench" $(ARGS)
 
@@ -49,17 +49,17 @@ fuzz: rust ## Fuzz each parser for 45 s (FUZZ_SECONDS and TARGETS choose otherwi
 	@scripts/setup fuzz
 	scripts/fuzz $(or $(FUZZ_SECONDS),45) $(TARGETS)
 
-soak: build python simulate ## Run the long tests and those with deadlines, on the optimised binary (ARGS goes to pytest)
+soak: build python s3 simulate ## Run the long tests and those with deadlines, on the optimised binary (ARGS goes to pytest)
 	scripts/compat build "$(COMPAT_DIR)"
 	@scripts/setup operate "$(OPERATE_DIR)"
 	COMPAT_DIR="$(COMPAT_DIR)" OPERATE_DIR="$(OPERATE_DIR)" GEMINGA_BIN="$(CURDIR)/target/release/geminga" "$(VENV)/bin/pytest" -m soak -rP $(ARGS)
 
-bench: build python ## Measure Geminga beside Pulsar and etcd, into target/bench (ARGS=--help lists the parts)
+bench: build python ## Measure Geminga beside Pulsar, Kafka and etcd, into target/bench (ARGS=--help lists the parts)
 	$(CARGO) build --locked --release --package geminga --package geminga-writes --target-dir target
 	scripts/bench build "$(BENCH_DIR)"
 	"$(VENV)/bin/python" -m bench --binary target/release/geminga --tools "$(BENCH_DIR)" --out target/bench $(ARGS)
 
-bench-metadata: build python ## Measure lookups, cursors and geo-replication, on the optimised binary (ARGS goes to pytest)
+bench-metadata: build python s3 ## Measure lookups, cursors and geo-replication, on the optimised binary (ARGS goes to pytest)
 	GEMINGA_BIN="$(CURDIR)/target/release/geminga" "$(VENV)/bin/pytest" -m bench -rP $(ARGS)
 
 lint: rust python ## Check formatting, lints and types
@@ -75,6 +75,9 @@ lint: rust python ## Check formatting, lints and types
 
 rust:
 	@scripts/setup rust
+
+s3:
+	@scripts/setup s3
 
 python:
 	@scripts/setup python "$(VENV)"

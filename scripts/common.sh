@@ -9,6 +9,9 @@ has_prebuilt_rocksdb() {
   compgen -G "$rocksdb_prefix/conda-meta/rocksdb-$rocksdb_version-*.json" >/dev/null
 }
 
+# tests/rig/s3.py looks for MinIO here.
+s3_prefix=${XDG_CACHE_HOME:-$HOME/.cache}/geminga/s3
+
 # Where scripts/setup puts Go, if the system has none that will do.
 go_prefix=${XDG_CACHE_HOME:-$HOME/.cache}/geminga/go
 [[ -x $go_prefix/bin/go ]] && PATH=$go_prefix/bin:$PATH

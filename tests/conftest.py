@@ -10,6 +10,7 @@ from rig.binary import Process  # noqa: E402
 from rig.browser import chromium  # noqa: E402
 from rig.cluster import Cluster  # noqa: E402
 from rig.region import SMALL, running  # noqa: E402
+from rig.s3 import S3  # noqa: E402
 from rig.security import SecureStandalone  # noqa: E402
 from rig.standalone import Standalone  # noqa: E402
 
@@ -77,6 +78,13 @@ def own_region(tmp_path):
     """The same, to change or damage."""
     with running(tmp_path, *SMALL) as region:
         yield region
+
+
+@pytest.fixture
+def s3(tmp_path):
+    with closing(S3(tmp_path / "s3")) as server:
+        server.wait()
+        yield server
 
 
 @pytest.fixture(scope="module")
