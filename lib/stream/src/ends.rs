@@ -1,0 +1,111 @@
+//! Every log's bounds, followed in memory, so that consumers wait for records without asking the metastore.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use geminga_meta::logs::LOGS_PREFIX;
+use geminga_meta::{Change, Meta, Range, Revision};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::{Bounds, Error, LogId};
+
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
+/// Topics share this many signals, so an append wakes few consumers of other topics.
+const SIGNALS: u64 = 1021;
+
+pub(crate) struct Ends {
+    shared: Arc<Shared>,
+    _follower: AbortOnDropHandle<()>,
+}
+
+struct Shared {
+    meta: Meta,
+    logs: Mutex<HashMap<LogId, Bounds>>,
+    signals: Box<[Notify]>,
+}
+
+impl Ends {
+    pub async fn start(meta: &Meta) -> Result<Self, Error> {
+        let signals = (0..SIGNALS).map(|_| Notify::new()).collect();
+        let shared = Arc::new(Shared { meta: meta.clone(), logs: Mutex::default(), signals });
+        let revision = shared.load().await?;
+        Ok(Self { _follower: AbortOnDropHandle::new(tokio::spawn(shared.clone().follow(revision))), shared })
+    }
+
+    pub fn get(&self, log: LogId) -> Option<Bounds> {
+        self.shared.logs.lock().get(&log).copied()
+    }
+
+    pub async fn wait(&self, positions: &[(LogId, u64)]) {
+        let signals: BTreeSet<usize> = positions.iter().map(|(log, _)| signal(*log)).collect();
+        if signals.is_empty() {
+            return std::future::pending().await;
+        }
+        loop {
+            let changes: Vec<_> = signals.iter().map(|it| Box::pin(self.shared.signals[*it].notified())).collect();
+            if self.has_any(positions) {
+                return;
+            }
+            futures::future::select_all(changes).await;
+        }
+    }
+
+    fn has_any(&self, positions: &[(LogId, u64)]) -> bool {
+        let logs = self.shared.logs.lock();
+        positions.iter().any(|(log, offset)| logs.get(log).is_some_and(|bounds| bounds.end > *offset))
+    }
+}
+
+impl Shared {
+    async fn follow(self: Arc<Self>, mut revision: Revision) {
+        loop {
+            let mut watch = self.meta.watch(LOGS_PREFIX, revision);
+            while let Some(Ok(page)) = watch.next().await {
+                let changed: BTreeSet<usize> = {
+                    let mut logs = self.logs.lock();
+                    page.changes.iter().filter_map(|change| apply(&mut logs, change)).map(signal).collect()
+                };
+                changed.into_iter().for_each(|it| self.signals[it].notify_waiters());
+            }
+            revision = loop {
+                match self.load().await {
+                    Ok(revision) => break revision,
+                    Err(cause) => tracing::warn!("cannot read the ends of the stream topics: {cause}"),
+                }
+                tokio::time::sleep(RETRY_INTERVAL).await;
+            };
+        }
+    }
+
+    async fn load(&self) -> Result<Revision, Error> {
+        let (snapshot, mut logs) = (self.meta.read(vec![Range::prefix(LOGS_PREFIX)]).await?, HashMap::new());
+        for stored in snapshot.ranges.into_iter().flatten() {
+            apply(&mut logs, &Change::Put(stored));
+        }
+        *self.logs.lock() = logs;
+        self.signals.iter().for_each(Notify::notify_waiters);
+        Ok(snapshot.revision)
+    }
+}
+
+/// A log's keys are only ever deleted together.
+fn apply(logs: &mut HashMap<LogId, Bounds>, change: &Change) -> Option<LogId> {
+    let (log, part) = LogId::of_key(LOGS_PREFIX, change.key())?;
+    match change {
+        Change::Delete { .. } => _ = logs.remove(&log),
+        Change::Put(stored) => {
+            if let Err(cause) = logs.entry(log).or_default().absorb(part, stored) {
+                tracing::error!("ignoring a change: {cause}");
+            }
+        }
+    }
+    Some(log)
+}
+
+fn signal(log: LogId) -> usize {
+    (log.topic % SIGNALS) as usize
+}
