@@ -11,8 +11,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from bench import backlog, growth, metastore, plots, steady, trace
+from bench import backlog, growth, metastore, plots, steady, streams, trace
 from bench.cluster import Setup, geminga
+from bench.kafka import kafka
 from bench.load import driver, medians, report
 from bench.machine import Figures, synced_mb_per_second
 from bench.rival import pulsar
@@ -21,6 +22,7 @@ from bench.targets import Results, judge
 NEEDED_BYTES = 60e9
 IDLE_SECONDS = 10
 SIDES = {"geminga": geminga, "pulsar": pulsar}
+STREAM_SIDES = {"geminga": geminga, "kafka": kafka}
 GROWTH = {
     "busy": growth.busy,
     "paced": growth.paced,
@@ -29,7 +31,7 @@ GROWTH = {
     "sustained": growth.sustained,
     "trace": trace.run,
 }
-PARTS = [*steady.WORKLOADS, "backlog", *GROWTH, "metastore"]
+PARTS = [*steady.WORKLOADS, "backlog", *GROWTH, "metastore", "streams"]
 # A system, and the runs of some of its workloads.
 Finding = tuple[str, dict[str, list[Figures]]]
 
@@ -64,6 +66,11 @@ def run(setup: Setup, parts: Sequence[str], with_rivals: bool) -> Iterator[Findi
         for store in ["geminga", "etcd"] if with_rivals else ["geminga"]:
             print(store, file=sys.stderr)
             yield store, metastore.run(setup, store)
+    if "streams" in parts:
+        for side, start in STREAM_SIDES.items() if with_rivals else [("geminga", geminga)]:
+            print(side, file=sys.stderr)
+            with start(setup) as cluster, driver(setup) as client:
+                yield from ((side, found) for found in streams.run(setup, side, cluster, client))
 
 
 def write(results: Results, out: Path) -> None:
@@ -85,7 +92,7 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("--scratch", type=Path, default=tempfile.gettempdir(), help="on the disk to measure")
     parser.add_argument("--runs", type=int, choices=range(1, 10), default=3, metavar="N", help="of each workload")
     parser.add_argument("--scale", type=float, default=1, help="shrinks durations and sizes, for a trial: 0.01 to 1")
-    parser.add_argument("--alone", action="store_true", help="run neither Pulsar nor etcd")
+    parser.add_argument("--alone", action="store_true", help="run none of Pulsar, Kafka and etcd")
     args = parser.parse_args()
     if unknown := sorted(set(args.parts) - set(PARTS)):
         parser.error(f"there is no part {unknown[0]!r}: choose from {', '.join(PARTS)}")

@@ -1,4 +1,4 @@
-"""Load from the official Java client, and what it costs the servers."""
+"""Load from the official Java clients, and what it costs the servers."""
 
 import json
 import statistics
@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from subprocess import PIPE
@@ -30,6 +30,8 @@ class Shape:
     subscription: str = "s"
     # With any, messages have random keys and the subscription is Key_Shared.
     keys: int = 0
+    # How many different random payloads take turns.
+    payloads: int = 509
 
 
 class Driver:
@@ -50,13 +52,13 @@ class Driver:
     def sample(self) -> Figures:
         return self.ask("sample")
 
+    def load(self, cluster: Cluster, shape: Shape, namespace: str, name: str = "t") -> AbstractContextManager[None]:
+        return self.load_at(shape, url=cluster.layout()["service_url"], prefix=f"persistent://{namespace}/{name}")
+
     @contextmanager
-    def load(self, cluster: Cluster, shape: Shape, namespace: str, name: str = "t") -> Iterator[None]:
+    def load_at(self, shape: Shape, **place: str) -> Iterator[None]:
         """Afterwards, every message that was sent must have been stored, and delivered if there are consumers."""
-        settings = asdict(shape) | {
-            "url": cluster.layout()["service_url"],
-            "prefix": f"persistent://{namespace}/{name}",
-        }
+        settings = asdict(shape) | place
         self.ask("start " + " ".join(f"{key}={value}" for key, value in settings.items()))
         yield
         end = self.ask("stop")

@@ -45,15 +45,19 @@ BROKER = {
 
 
 class Launcher:
-    def __init__(self, setup: Setup, folder: Path, running: ExitStack) -> None:
-        self.java = [setup.tools / "java", *JAVA_OPTIONS, "-cp", setup.tools / "server/*"]
+    def __init__(self, setup: Setup, folder: Path, running: ExitStack, jars: str = "server") -> None:
+        self.java = [setup.tools / "java", *JAVA_OPTIONS, "-cp", setup.tools / jars / "*"]
         self.folder, self.running = folder, running
         self.nodes: list[dict[str, object]] = []
 
-    def start(self, name: str, settings: Mapping[str, object], *main: str) -> None:
-        """`main` is a class, and any flag that comes before the path of its settings."""
+    def configure(self, name: str, settings: Mapping[str, object]) -> Path:
         path = self.folder / f"{name}.conf"
         path.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
+        return path
+
+    def start(self, name: str, settings: Mapping[str, object], *main: str) -> None:
+        """`main` is a class, and any flag that comes before the path of its settings."""
+        path = self.configure(name, settings)
         pid = self.running.enter_context(background([*self.java, *main, path], self.folder / f"{name}.log"))
         self.nodes.append({"name": name, "pid": pid})
 

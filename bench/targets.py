@@ -100,6 +100,10 @@ TARGETS = [
     Target("traced: Key_Shared, of untraced", median("trace_key_shared", "rate_ratio"), at_least=0.9),
     Target("traced: 1,000 topics, of untraced", median("trace_topics", "rate_ratio"), at_least=0.9),
     Target("metastore: writes, of etcd's", beside("writes", "writes_per_s", "etcd"), at_least=2),
+    Target("streams: rate, of Kafka's", beside("streams", "mb_per_s", "kafka"), at_least=1),
+    Target("streams: CPU, of Kafka's", beside("streams", "cpu_s_per_gb", "kafka"), at_most=1 / 2),
+    Target("streams: bill, of Kafka's", beside("bill", "total", "kafka"), at_most=1 / 10),
+    Target("streams on bookies: p99 ms", median("streams_paced", "p99_ms"), at_most=20),
 ]
 
 

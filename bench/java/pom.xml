@@ -1,5 +1,5 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<!-- Maven only fetches jars: the client's with -Pclient, and with -Pserver those of the Pulsar that is measured. -->
+<!-- Maven only fetches jars: the clients' with -Pclient, and with -Pserver and -Pkafka those of the rivals. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>geminga</groupId>
@@ -17,9 +17,25 @@
           <version>4.2.4</version>
         </dependency>
         <dependency>
+          <groupId>org.apache.kafka</groupId>
+          <artifactId>kafka-clients</artifactId>
+          <version>4.4.0</version>
+        </dependency>
+        <dependency>
           <groupId>org.hdrhistogram</groupId>
           <artifactId>HdrHistogram</artifactId>
           <version>2.1.9</version>
+        </dependency>
+      </dependencies>
+    </profile>
+
+    <profile>
+      <id>kafka</id>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.kafka</groupId>
+          <artifactId>kafka_2.13</artifactId>
+          <version>4.4.0</version>
         </dependency>
       </dependencies>
     </profile>

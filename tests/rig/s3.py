@@ -33,7 +33,12 @@ class S3:
         with (folder / "minio.log").open("wb") as log:
             self.process = subprocess.Popen(argv, env=env | {"PATH": os.environ["PATH"]}, stdout=log, stderr=log)
         self.endpoint, self.relay = f"http://127.0.0.1:{port}", Relay(port)
-        self.flags = ["--object-store", f"s3://{BUCKET}/geminga", "--s3-endpoint", f"http://127.0.0.1:{self.relay.port}"]
+        self.flags = [
+            "--object-store",
+            f"s3://{BUCKET}/geminga",
+            "--s3-endpoint",
+            f"http://127.0.0.1:{self.relay.port}",
+        ]
         self.flags += ["--s3-access-key-id", KEY_ID, "--s3-secret-key-file", str(folder / "secret")]
         self.iceberg_properties = {
             "s3.endpoint": self.endpoint,
@@ -60,7 +65,9 @@ class S3:
         from pyarrow import fs
 
         bucket = fs.S3FileSystem(access_key=KEY_ID, secret_key=SECRET, region=REGION, endpoint_override=self.endpoint)
-        found = bucket.get_file_info(fs.FileSelector(f"{BUCKET}/geminga/{folder}", allow_not_found=True, recursive=True))
+        found = bucket.get_file_info(
+            fs.FileSelector(f"{BUCKET}/geminga/{folder}", allow_not_found=True, recursive=True)
+        )
         return sorted(entry.path for entry in found if entry.is_file)
 
     def delay(self, seconds):
