@@ -1,1 +1,26 @@
 //! Serving Kafka's protocol.
+
+mod admin;
+mod apis;
+mod budget;
+mod connection;
+mod context;
+mod fault;
+mod fetch;
+mod host;
+mod metadata;
+mod metrics;
+mod offsets;
+mod produce;
+mod roster;
+mod sasl;
+mod server;
+#[cfg(test)]
+mod tests;
+mod topics;
+mod warnings;
+pub mod wire;
+
+pub use host::{Access, Act, Home, Host, Login, Refusal, Traffic};
+pub use roster::{Member, Roster};
+pub use server::{Config, Engine, Server};

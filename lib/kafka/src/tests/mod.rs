@@ -1,0 +1,6 @@
+//! The server on loopback, over an engine in memory and a host that a test controls.
+
+mod connections;
+mod fetching;
+mod rig;
+mod zones;
