@@ -124,7 +124,8 @@ fn no_huge_count_reaches_the_decoder_wherever_it_stands() {
 fn a_tagged_field_cannot_hide_bytes_that_the_decoder_would_read() {
     let mut fetch = [ApiKey::Fetch as i16, 12, 0, 7, -1].map(i16::to_be_bytes).concat();
     fetch.extend([&[0; 26][..], &[1, 1, 1]].concat());
-    let with_tags = |tags: &[u8]| Frame::parse([&fetch[..], tags].concat().into()).map(drop).map_err(|why| why.to_string());
+    let with_tags =
+        |tags: &[u8]| Frame::parse([&fetch[..], tags].concat().into()).map(drop).map_err(|why| why.to_string());
     assert_eq!(with_tags(&[1, 0, 2, 2, b'c']), Ok(()));
     assert!(with_tags(&[1, 0, 3, 2, b'c', 0]).unwrap_err().contains("not as long as it claims"));
 }
