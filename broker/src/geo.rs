@@ -9,10 +9,10 @@ use geminga_geo::{Home, Replicator, Window};
 use geminga_model::TopicName;
 use geminga_pulsar::client::Client;
 use geminga_pulsar::proto::{Schema, ServerError};
-use geminga_topic::{Error, Limit, Replication, TopicHandle};
+use geminga_topic::{Error, Replication, TopicHandle};
 use parking_lot::Mutex;
 
-use crate::catalog::Creation;
+use crate::catalog::{Creation, dispatch_limit};
 use crate::service::Shared;
 
 /// By remote region.
@@ -28,10 +28,7 @@ impl Shared {
             return own;
         }
         let policies = self.catalog.policies(topic);
-        let rate = policies.get(&keys::REPLICATOR_RATE).and_then(|rate| {
-            let (amounts, period) = rate.allowance();
-            Some(Limit { is_relative: rate.relative_to_publish_rate, ..Limit::of(amounts, period)? })
-        });
+        let rate = policies.get(&keys::REPLICATOR_RATE).and_then(dispatch_limit);
         Replication { is_metadata_only: policies.get(&keys::REPLICATE_MESSAGES) == Some(false), rate, ..own }
     }
 

@@ -60,16 +60,18 @@ pub(super) fn topic_config(policies: &Policies, defaults: &TopicConfig) -> Topic
     }
 }
 
+pub(crate) fn dispatch_limit(rate: values::DispatchRate) -> Option<Limit> {
+    let (amounts, period) = rate.allowance();
+    Some(Limit { is_relative: rate.relative_to_publish_rate, ..Limit::of(amounts, period)? })
+}
+
 fn rates(policies: &Policies) -> Rates {
     let limit = |(amounts, period)| Limit::of(amounts, period);
-    let dispatch = |rate: values::DispatchRate| {
-        Some(Limit { is_relative: rate.relative_to_publish_rate, ..limit(rate.allowance())? })
-    };
-    let own = |(name, rate)| Some((name, dispatch(values::DispatchRate::deserialize(rate).ok()?)));
+    let own = |(name, rate)| Some((name, dispatch_limit(values::DispatchRate::deserialize(rate).ok()?)));
     Rates {
         publish: policies.get(&keys::PUBLISH_RATE).and_then(|rate| limit(rate.allowance())),
-        dispatch: policies.get(&keys::DISPATCH_RATE).and_then(dispatch),
-        subscription: policies.get(&keys::SUBSCRIPTION_DISPATCH_RATE).and_then(dispatch),
+        dispatch: policies.get(&keys::DISPATCH_RATE).and_then(dispatch_limit),
+        subscription: policies.get(&keys::SUBSCRIPTION_DISPATCH_RATE).and_then(dispatch_limit),
         by_subscription: policies.get(&keys::SUBSCRIPTION_RATES).into_iter().flatten().filter_map(own).collect(),
         subscribe: policies.get(&keys::SUBSCRIBE_RATE).and_then(|rate| {
             let (times, period) = rate.allowance();

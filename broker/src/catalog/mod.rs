@@ -16,6 +16,7 @@ use std::sync::{Arc, Weak};
 
 pub(crate) use bundle::Bundle;
 pub(crate) use creation::{Creation, not_found};
+pub(crate) use effective::dispatch_limit;
 use geminga_admin::policies::Policies;
 use geminga_meta::{Cluster, Meta, Mirror, Range, Revision, Txn, Version};
 use geminga_model::{NamespaceName, TopicName};

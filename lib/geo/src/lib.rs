@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use geminga_model::TopicName;
-use geminga_pulsar::client::{self, Client};
+use geminga_pulsar::client::{self, Backoff, Client};
 use geminga_pulsar::proto::Schema;
 use geminga_topic::{Error, LinkHandle, TopicHandle};
 use tokio::sync::Semaphore;
@@ -71,7 +71,7 @@ impl<H: Home> Replicator<'_, H> {
     }
 
     async fn keep_connecting(&self, link: &LinkHandle) -> Result<(), Error> {
-        let mut delay = FIRST_RETRY_DELAY;
+        let mut backoff = Backoff::new(FIRST_RETRY_DELAY, MAX_RETRY_DELAY);
         loop {
             while !link.is_behind().await? {
                 link.stirred().await;
@@ -80,9 +80,10 @@ impl<H: Home> Replicator<'_, H> {
             let began = Instant::now();
             let Err(End(problem)) = Box::pin(session::run(self, link)).await;
             link.interrupt(problem).await?;
-            delay =
-                if began.elapsed() > 2 * MAX_RETRY_DELAY { FIRST_RETRY_DELAY } else { MAX_RETRY_DELAY.min(2 * delay) };
-            sleep(delay.mul_f64(rand::random_range(0.5..1.0))).await;
+            if began.elapsed() > 2 * MAX_RETRY_DELAY {
+                backoff.reset();
+            }
+            backoff.wait().await;
         }
     }
 }

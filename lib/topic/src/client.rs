@@ -44,7 +44,18 @@ pub struct Client {
     state: AtomicU8,
 }
 
+/// As much of a client's name as traces and explanations show.
+pub(crate) fn shown_name(name: &str) -> String {
+    const MAX_CHARS: usize = 256;
+    name.chars().take(MAX_CHARS).collect()
+}
+
 impl Client {
+    /// Without the slash that Pulsar's stats have before it.
+    pub(crate) fn address(&self) -> &str {
+        self.outbox.peer().address.trim_start_matches('/')
+    }
+
     pub fn new(id: u64, outbox: Arc<Outbox>) -> Arc<Self> {
         let key = ClientKey::next();
         Arc::new(Self { key, id, outbox, throttled: OnceLock::new(), state: AtomicU8::new(ClientState::Opening as u8) })

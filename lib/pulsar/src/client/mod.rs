@@ -138,7 +138,7 @@ impl Client {
     }
 
     fn backoff(&self) -> Backoff {
-        Backoff { next: FIRST_RETRY_DELAY, max: self.0.options.max_retry_delay }
+        Backoff::new(FIRST_RETRY_DELAY, self.0.options.max_retry_delay)
     }
 
     /// Repeats `attempt` while it is unavailable, until the operation timeout.
@@ -158,19 +158,25 @@ impl Client {
     }
 }
 
-struct Backoff {
+/// Pauses that double up to a limit, each shortened at random by up to half.
+pub struct Backoff {
+    first: Duration,
     next: Duration,
     max: Duration,
 }
 
 impl Backoff {
-    async fn wait(&mut self) {
+    pub fn new(first: Duration, max: Duration) -> Self {
+        Self { first, next: first, max }
+    }
+
+    pub async fn wait(&mut self) {
         tokio::time::sleep(self.next.min(self.max).mul_f64(rand::random_range(0.5..1.0))).await;
         self.next = self.next.saturating_mul(2).min(self.max);
     }
 
-    fn reset(&mut self) {
-        self.next = FIRST_RETRY_DELAY;
+    pub fn reset(&mut self) {
+        self.next = self.first;
     }
 }
 

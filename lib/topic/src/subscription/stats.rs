@@ -106,7 +106,7 @@ impl Subscription {
         figures
     }
 
-    fn retained_backlog(&self, segments: &Segments) -> u64 {
+    pub(super) fn retained_backlog(&self, segments: &Segments) -> u64 {
         self.cursor.backlog(segments.end().entries) - self.cursor.unacked_below(segments.start().entries)
     }
 

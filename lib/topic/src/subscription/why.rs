@@ -4,6 +4,7 @@ use geminga_admin::stats::timestamp;
 use geminga_admin::why::{Holder, Hole, Reason, Why};
 
 use super::{Consumer, Subscription};
+use crate::client::shown_name;
 use crate::due::DueSet;
 use crate::log::Segments;
 use crate::{Index, TopicConfig};
@@ -11,16 +12,15 @@ use crate::{Index, TopicConfig};
 const MOVING_WITHIN_MS: u64 = 10_000;
 /// A reason names this many of the consumers that it is about.
 const MAX_NAMED: usize = 5;
-const MAX_NAME_CHARS: usize = 256;
 
 impl Subscription {
     pub fn why(&self, segments: &Segments, due: &DueSet, config: &TopicConfig, now_ms: u64) -> Why {
         let (start, end) = (segments.start().entries, segments.end().entries);
-        let backlog = self.cursor.backlog(end) - self.cursor.unacked_below(start);
+        let backlog = self.retained_backlog(segments);
         let first = self.cursor.next_unacked(start);
         let first_hole = segments.id_of(first).map(|id| {
             let (state, holder) = self.whereabouts(first, due);
-            let holder = holder.map(|it| Holder { consumer: name(it), address: address(it).into() });
+            let holder = holder.map(|it| Holder { consumer: shown_name(&it.name), address: it.client.address().into() });
             Hole { message_id: id.to_string(), state: state.into(), holder }
         });
         let reasons = match backlog {
@@ -115,18 +115,10 @@ impl Subscription {
     }
 }
 
-fn name(consumer: &Consumer) -> String {
-    consumer.name.chars().take(MAX_NAME_CHARS).collect()
-}
-
-fn address(consumer: &Consumer) -> &str {
-    consumer.client.outbox.peer().address.trim_start_matches('/')
-}
-
 /// None if there are none.
 fn names<'a>(mut consumers: impl Iterator<Item = &'a Consumer>) -> Option<String> {
     let mut names: Vec<_> =
-        consumers.by_ref().take(MAX_NAMED).map(|it| format!("{} at {}", name(it), address(it))).collect();
+        consumers.by_ref().take(MAX_NAMED).map(|it| format!("{} at {}", shown_name(&it.name), it.client.address())).collect();
     names.extend(Some(consumers.count()).filter(|&more| more > 0).map(|more| format!("and {more} more")));
     Some(names.join(", ")).filter(|names| !names.is_empty())
 }

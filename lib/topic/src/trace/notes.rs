@@ -7,11 +7,11 @@ use geminga_ledger::{Fragment, Ledgers, Writer};
 use geminga_model::LedgerId;
 use geminga_trace::{Actor, Id, Kind, Placement, Recorder, Run, Seat};
 
+use crate::client::shown_name;
 use crate::log::Segments;
 use crate::subscription::{Consumer, Subscription};
 use crate::{Client, Index, MessageId};
 
-const MAX_NAME_CHARS: usize = 256;
 /// No client or subscription has this key.
 const BROKER_KEY: u64 = u64::MAX;
 
@@ -37,8 +37,8 @@ impl Who<'_> {
     fn describe(self) -> Actor {
         let of = |client: &Client, name: &str, subscription: &str| Actor {
             subscription: subscription.into(),
-            name: name.chars().take(MAX_NAME_CHARS).collect(),
-            address: client.outbox.peer().address.trim_start_matches('/').into(),
+            name: shown_name(name),
+            address: client.address().into(),
             role: client.outbox.peer().role.clone(),
         };
         match self {
