@@ -208,8 +208,8 @@ def test_a_wrong_policy_changes_nothing_and_the_error_says_what_would_do(server,
     cli("topics create", topic)
     assert cli("topics policy get", topic, "message-ttl") == "(not set)\n"
     assert cli("topics policy get --applied", topic, "message-ttl") == "60\n"
-    stored_only = attempt(*policy.split(), "offload-threshold", "5", cli.flag)
-    assert (stored_only.returncode, stored_only.stderr) == (0, "warning: this policy is stored, and has no effect\n")
+    unsafe = attempt(*policy.split(), "persistence", '{"bookkeeperEnsemble": 2, "bookkeeperWriteQuorum": 2, "bookkeeperAckQuorum": 1}', cli.flag)
+    assert (unsafe.returncode, unsafe.stderr[:9]) == (0, "warning: ")
     names = [row[0] for row in cli.rows("namespaces policy list --all", namespace)]
     assert len(names) == len(set(names)) > 30
 

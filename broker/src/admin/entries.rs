@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 
 use super::answer::{Answer, Refusal, done, empty, json, typed};
 use super::call::Call;
-use super::policies::{edit, noted, read};
+use super::policies::{edit, read};
 use super::route::{NAMESPACE, Route, TOPIC};
 use super::topics::PROPERTIES;
 
@@ -48,8 +48,7 @@ pub(super) fn routes() -> Vec<Route> {
         let set = move |call: Call| async move {
             read(&call, level).await?;
             let value: Value = call.body(&shape)?.ok_or_else(|| Refusal::malformed("the body cannot be empty"))?;
-            let reply = change(&call, level, policy, |all| _ = all.insert(call.part(part).into(), value.clone()));
-            Ok(noted(policy, reply.await?))
+            change(&call, level, policy, |all| _ = all.insert(call.part(part).into(), value.clone())).await
         };
         routes.push(Route::new(Method::POST, &path, summary, set).body(shape));
         if policy.name != roles.name {

@@ -9,11 +9,14 @@ use super::call::Call;
 use super::tenants;
 use crate::catalog::MAX_REMOTES;
 
-/// Checks the policies that name clusters, and the one that a broker's setting bounds.
+/// Checks the policies that name clusters, and those that a broker's settings bound.
 pub(super) async fn cluster(call: &Call, change: &Policies) -> Result<(), Refusal> {
     let (catalog, largest) = (&call.shared.catalog, call.shared.config.max_message_bytes);
     if change.get(&keys::MAX_MESSAGE_BYTES).is_some_and(|bytes| bytes > largest as u64) {
         return Err(Refusal::invalid(format!("maxMessageSize must not be above the broker's own limit, {largest}")));
+    }
+    if let Some(policy) = change.get(&keys::OFFLOAD) {
+        super::offload::check(call, &policy)?;
     }
     let (replicas, allowed) = (change.get(&keys::REPLICATION), change.get(&keys::ALLOWED_CLUSTERS));
     if replicas.is_none() && allowed.is_none() {

@@ -18,6 +18,7 @@ mod locations;
 mod messages;
 mod migration;
 mod namespaces;
+mod offload;
 mod openapi;
 mod partitions;
 mod policies;
@@ -88,6 +89,7 @@ static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| {
         openapi::routes(),
         schemas::routes(),
         compaction::routes(),
+        offload::routes(),
         migration::routes(),
         follow::routes(),
     ];

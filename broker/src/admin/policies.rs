@@ -6,7 +6,7 @@ use geminga_model::TopicName;
 use http::{Method, StatusCode};
 use serde_json::{Value, json};
 
-use super::answer::{Answer, Refusal, Reply, done, empty, json, warn};
+use super::answer::{Answer, Refusal, done, empty, json};
 use super::call::Call;
 use super::fit::{self, flagged};
 use super::route::{NAMESPACE, Route, TOPIC};
@@ -49,7 +49,6 @@ impl At {
         let path = format!("{base}/{}", endpoint.path);
         let summary = match policy.effect {
             Effect::Enforced => policy.summary.to_owned(),
-            Effect::StoredOnly => format!("{} (stored only)", policy.summary),
             Effect::NotBuilt => format!("{} (cannot be set)", policy.summary),
         };
         let applied: &[_] = if level == Level::Topic && policy.default.is_some() { &["applied"] } else { &[] };
@@ -141,7 +140,7 @@ impl At {
             fit::quotas(&call, level, policies, &change)
         })
         .await?;
-        Ok(flagged(&call, noted(policy, empty(endpoint.written)), &change))
+        Ok(flagged(&call, empty(endpoint.written), &change))
     }
 
     async fn remove(self, call: Call) -> Answer {
@@ -151,14 +150,6 @@ impl At {
             Ok(())
         };
         edit(&call, level, remove).await.map(|()| done())
-    }
-}
-
-/// Says so in the answer to a write of a policy that is only stored.
-pub(super) fn noted(policy: &Policy, reply: Reply) -> Reply {
-    match policy.effect {
-        Effect::StoredOnly => warn(reply, "this policy is stored, and has no effect"),
-        _ => reply,
     }
 }
 

@@ -47,8 +47,9 @@ async fn describe(call: &Call, segment: &LedgerInfo, bookies: &[Bookie]) -> Valu
         "last_time": Some(segment.timestamp).filter(|&time| time > 0),
         "is_open": record.as_ref().is_ok_and(|record| record.closed().is_none()),
         "fragments": fragments.map(|fragment| describe_fragment(fragment, bookies)).collect::<Value>(),
+        "is_offloaded": segment.offloaded,
         // It may have been trimmed meanwhile.
-        "problem": record.as_ref().err().map(ToString::to_string),
+        "problem": record.as_ref().err().filter(|_| !segment.bookkeeper_deleted).map(ToString::to_string),
     })
 }
 

@@ -6,9 +6,8 @@ use geminga_admin::shape::Shape;
 use geminga_meta::Txn;
 use geminga_model::{Domain, TopicName};
 use geminga_schema::Subject;
-use geminga_topic::{MessageId, keys};
+use geminga_topic::keys;
 use http::{Method, StatusCode};
-use serde_json::json;
 
 use super::answer::{Answer, Refusal, Reply, done, empty, json};
 use super::call::Call;
@@ -35,10 +34,6 @@ pub(super) fn routes() -> Vec<Route> {
         Route::new(Method::POST, at("terminate"), "Take no more messages, ever", terminate).at(Place::Owner),
         Route::new(Method::POST, at("trim"), "Free what nothing needs, now", trim).at(Place::EachOwner),
         Route::new(Method::DELETE, at("truncate"), "Drop every message", truncate).at(Place::EachOwner),
-        Route::new(Method::GET, at("offload"), "How the last offload went: there is none", offload).at(Place::Owner),
-        Route::new(Method::PUT, at("offload"), "Not supported", async |_| {
-            Err(Refusal::not_built("Geminga does not offload ledgers to an object store"))
-        }),
         Route::new(Method::GET, at("properties"), "A topic's properties", properties).at(Place::Owner),
         Route::new(Method::PUT, at("properties"), "Add properties", edit_properties).at(Place::Owner).body(PROPERTIES),
         Route::new(Method::DELETE, at("properties"), "Remove a property", edit_properties)
@@ -133,7 +128,7 @@ async fn unload(call: Call) -> Answer {
     Ok(done())
 }
 
-fn persistent(call: &Call, status: StatusCode) -> Result<TopicName, Refusal> {
+pub(super) fn persistent(call: &Call, status: StatusCode) -> Result<TopicName, Refusal> {
     let topic = Some(call.topic()?).filter(|topic| topic.domain() == Domain::Persistent);
     topic.ok_or_else(|| Refusal::new(status, "Need to provide a persistent topic name"))
 }
@@ -154,12 +149,6 @@ async fn truncate(call: Call) -> Answer {
     persistent(&call, StatusCode::PRECONDITION_FAILED)?;
     call.handle().await?.truncate().await?;
     Ok(done())
-}
-
-async fn offload(call: Call) -> Answer {
-    call.handle().await?;
-    let first = shown_id(&call.topic()?, MessageId::EARLIEST, -1);
-    Ok(json(&json!({"status": "NOT_RUN", "lastError": "", "firstUnoffloadedMessage": first})))
 }
 
 async fn properties(call: Call) -> Answer {

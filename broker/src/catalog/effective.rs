@@ -6,7 +6,7 @@ use geminga_admin::policies::values::{self, InactiveMode, QuotaPolicy};
 use geminga_admin::policies::{Key, Policies, keys};
 use geminga_pulsar::proto::command_subscribe::SubType;
 use geminga_topic::{
-    BacklogQuota, Inactivity, Limit, QuotaAction, Rates, Retention, SubscribeLimit, TopicConfig, Tracing,
+    BacklogQuota, Inactivity, Limit, Offloading, QuotaAction, Rates, Retention, SubscribeLimit, TopicConfig, Tracing,
 };
 use serde::Deserialize;
 
@@ -78,6 +78,17 @@ fn rates(policies: &Policies) -> Rates {
             Some(SubscribeLimit { times: u32::try_from(times?).ok()?.try_into().ok()?, period })
         }),
         ..Rates::default()
+    }
+}
+
+pub(super) fn offloading(policy: values::Offload, is_paused: bool) -> Offloading {
+    let unless_never = |number: i64| u64::try_from(number).ok();
+    Offloading {
+        beyond_bytes: policy.threshold_bytes.and_then(unless_never),
+        after: policy.threshold_seconds.and_then(unless_never).map(Duration::from_secs),
+        lag: policy.lag_ms.map_or(Offloading::ON_REQUEST.lag, |ms| unless_never(ms).map(Duration::from_millis)),
+        prefers_bookies: policy.prefers_bookies().unwrap_or_default(),
+        is_paused,
     }
 }
 

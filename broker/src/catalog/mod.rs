@@ -18,6 +18,7 @@ pub(crate) use bundle::Bundle;
 pub(crate) use creation::{Creation, not_found};
 pub(crate) use effective::dispatch_limit;
 use geminga_admin::policies::Policies;
+use geminga_admin::policies::keys::OFFLOAD;
 use geminga_meta::{Cluster, Meta, Mirror, Range, Revision, Txn, Version};
 use geminga_model::{NamespaceName, TopicName};
 use geminga_pulsar::proto::ServerError;
@@ -182,7 +183,12 @@ impl Catalog {
     }
 
     pub fn config(&self, topic: &TopicName) -> TopicConfig {
-        let config = effective::topic_config(&self.policies(topic), &self.defaults);
+        let (policies, namespace) = (self.policies(topic), self.namespace(topic.namespace()).ok());
+        let mut config = effective::topic_config(&policies, &self.defaults);
+        // As in Pulsar, a topic inherits this policy field by field.
+        let inherited = namespace.and_then(|(it, _)| it.policies.get(&OFFLOAD)).unwrap_or_default();
+        let offload = policies.get(&OFFLOAD).unwrap_or_default().or(inherited);
+        config.offload = effective::offloading(offload, self.passage(topic.namespace()).is_some());
         if self.is_closed(topic.namespace()) { effective::keeping_everything(config) } else { config }
     }
 

@@ -105,6 +105,7 @@ impl Shared {
             source_ledgers: ledgers,
             target: &self.meta,
             target_ledgers: &self.ledgers,
+            shelves: None,
             placement: self.catalog.config(topic).placement,
             turns: &self.migrations.copy_turns,
         }

@@ -68,8 +68,9 @@ function rowsOf(segment, bookies) {
     ),
     h('small', bytes(segment.bytes), when),
   );
+  const elsewhere = segment.problem ?? 'In the object store';
   if (!segment.fragments.length)
-    return h('tbody', h('tr', head, h('td.muted', { colspan: bookies.length + 2 }, segment.problem)));
+    return h('tbody', h('tr', head, h('td.muted', { colspan: bookies.length + 2 }, elsewhere)));
   return h(
     'tbody',
     segment.fragments.map((_, at) => h('tr', at === 0 && head, fragmentCells(segment, at, bookies))),

@@ -24,8 +24,8 @@ fn route(endpoint: Option<&Endpoint>) -> String {
 
 fn tables() -> String {
     let mut text = String::new();
-    let sections = [(Effect::Enforced, "Enforced"), (Effect::StoredOnly, "Stored only"), (Effect::NotBuilt, "Refused")];
-    for (effect, title) in sections.into_iter().filter(|(effect, _)| TABLE.iter().any(|it| it.effect == *effect)) {
+    let sections = [(Effect::Enforced, "Enforced"), (Effect::NotBuilt, "Refused")];
+    for (effect, title) in sections {
         writeln!(text, "\n## {title}\n\n| Namespace | Topic | Meaning |\n|---|---|---|").unwrap();
         for policy in TABLE.iter().filter(|policy| policy.effect == effect) {
             let [namespace, topic] = [Level::Namespace, Level::Topic].map(|level| route(policy.endpoint(level)));

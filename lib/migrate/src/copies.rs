@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use geminga_meta::{KeyValue, Meta, Range, Txn, Version, numbered_key, trailing_number};
 use geminga_model::{LedgerId, NamespaceName, TopicName};
 use geminga_topic::keys;
+use geminga_topic::offload::{self, File};
 use geminga_topic::parcel::{self, Holding};
 use prost::Message;
 
@@ -66,15 +67,18 @@ pub(crate) struct Copies {
     copies: BTreeMap<LedgerId, (Copy, KeyValue)>,
     /// What the topic's own records name, each with the key of that record.
     pub holdings: Vec<(String, Holding)>,
+    /// Of its offloaded segments.
+    pub files: Vec<File>,
+    has_orders: bool,
 }
 
 impl Copies {
     pub async fn read(meta: &Meta, topic: &TopicName) -> Result<Self, Error> {
         let (record, prefix) = (keys::record(topic), prefix(topic));
-        let mut ranges = vec![Range::key(&record), Range::prefix(&prefix)];
+        let mut ranges = vec![Range::key(&record), Range::prefix(&prefix), Range::prefix(offload::orders_prefix(topic))];
         ranges.extend(parcel::holding_ranges(topic));
-        let (copies, holdings) = Default::default();
-        let mut found = Self { topic: topic.clone(), gate: None, version: 0, list_version: 0, copies, holdings };
+        let (copies, holdings, files, has_orders) = Default::default();
+        let mut found = Self { topic: topic.clone(), gate: None, version: 0, list_version: 0, copies, holdings, files, has_orders };
         for stored in meta.read(ranges).await?.ranges.into_iter().flatten() {
             if stored.key == record {
                 (found.gate, found.version) = (Some(Gate::decode(&stored)?), stored.version);
@@ -82,8 +86,11 @@ impl Copies {
                 found.list_version = stored.version;
             } else if let Some(ledger) = ledger_of(&stored).filter(|_| stored.key.starts_with(&prefix)) {
                 found.copies.insert(ledger, (stored.decode()?, stored));
-            } else if let Some(holding) = parcel::holding(topic, &stored)? {
-                found.holdings.push((stored.key, holding));
+            } else if stored.key.starts_with(offload::ORDERS) {
+                found.has_orders = true;
+            } else {
+                found.files.extend(parcel::files(topic, &stored)?);
+                found.holdings.extend(parcel::holding(topic, &stored)?.map(|holding| (stored.key, holding)));
             }
         }
         Ok(found)
@@ -118,7 +125,16 @@ impl Copies {
             txn if *is_draft => geminga_ledger::delete(txn, *ledger),
             txn => txn.and(Copy::verified(&self.topic, *content, *ledger)),
         };
-        self.holdings.iter().map(clear).chain([Txn::new().delete_prefix(parcel::root(&self.topic))]).collect()
+        let rest = self.unshelving().delete_prefix(parcel::root(&self.topic));
+        [self.unshelving()].into_iter().chain(self.holdings.iter().map(clear)).chain([rest]).collect()
+    }
+
+    /// Has the compactor look for files that the topic no longer names. It goes before and after the records' deletion.
+    fn unshelving(&self) -> Txn {
+        if self.files.is_empty() && !self.has_orders {
+            return Txn::new();
+        }
+        Txn::new().delete_prefix(offload::orders_prefix(&self.topic)).put(offload::changed_key(&self.topic), "")
     }
 
     /// Deletes the copies that the topic's own records do not name.
@@ -133,7 +149,7 @@ impl Copies {
             txn if self.copies.contains_key(&holding.ledger) => txn,
             txn => geminga_ledger::delete(txn, holding.ledger),
         };
-        let rest = Txn::new().delete_prefix(parcel::root(&self.topic)).delete(keys::record(&self.topic));
-        self.holdings.iter().map(delete).chain([rest]).collect()
+        let rest = self.unshelving().delete_prefix(parcel::root(&self.topic)).delete(keys::record(&self.topic));
+        [self.unshelving()].into_iter().chain(self.holdings.iter().map(delete)).chain([rest]).collect()
     }
 }

@@ -9,6 +9,7 @@ use geminga_ledger::{Closed, Error as LedgerError, Ledgers, Pace, Policy};
 use geminga_meta::{ID_COUNTER_KEY, KeyValue, Meta, Range, Txn, Version};
 use geminga_model::{ClusterNumber, LedgerId, TopicName};
 use geminga_sabotage::{Rule, broken};
+use geminga_topic::offload::File;
 use geminga_topic::parcel::{self, Holding};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
@@ -18,7 +19,7 @@ use crate::gate::{settle, unseal, while_at};
 use crate::records::{Stage, decided_key};
 use crate::store::{commit, commit_all, read_all};
 use crate::transfer::transfer;
-use crate::{Error, Gate};
+use crate::{Error, Gate, Shelves};
 
 /// A topic is sealed once it lacks no more than this, or than what was just copied within [`QUICK_ROUND`].
 const SMALL_TAIL_BYTES: u64 = 1 << 20;
@@ -37,6 +38,8 @@ pub struct Import<'a> {
     pub source_ledgers: &'a Ledgers,
     pub target: &'a Meta,
     pub target_ledgers: &'a Ledgers,
+    /// None if the target has no object store.
+    pub shelves: Option<&'a dyn Shelves>,
     /// The topic's, in the target.
     pub placement: Policy,
     /// Bounds the ledgers that a process copies at once, apart from those that clients wait for.
@@ -56,8 +59,8 @@ impl Pace for Tab {
 impl Import<'_> {
     /// The size of what the target lacks.
     pub async fn bytes_left(&self) -> Result<u64, Error> {
-        let lacking = self.lacking(&Copies::read(self.target, self.topic).await?).await?;
-        let mut bytes = 0;
+        let (lacking, files) = self.lacking(&Copies::read(self.target, self.topic).await?).await?;
+        let mut bytes = files.iter().map(|file| file.bytes).sum();
         for holding in lacking {
             bytes += match self.source_ledgers.extent(holding.ledger).await {
                 Err(LedgerError::NotFound) => 0,
@@ -75,6 +78,11 @@ impl Import<'_> {
         }
         let guard = arriving.and(copies.same_gate());
         commit_all(self.target, &guard, copies.dropping_unfinished()).await?;
+        let (lacking, files) = self.lacking(&copies).await?;
+        for file in &files {
+            let _turn = self.turns.acquire().await;
+            self.copy_file(file, &guard, pace).await?;
+        }
         let copy = |holding| {
             let guard = &guard;
             async move {
@@ -82,7 +90,7 @@ impl Import<'_> {
                 self.copy_ledger(holding, guard, pace).await.map(drop)
             }
         };
-        stream::iter(self.lacking(&copies).await?).map(copy).buffer_unordered(CONCURRENT_LEDGERS).try_collect().await
+        stream::iter(lacking).map(copy).buffer_unordered(CONCURRENT_LEDGERS).try_collect().await
     }
 
     /// Catches up, has `seal` end the writes at the source, copies the rest, and commits the move.
@@ -122,10 +130,11 @@ impl Import<'_> {
         while_at(self.target, self.topic, self.migration, &[Stage::Arriving]).await
     }
 
-    async fn lacking(&self, copies: &Copies) -> Result<Vec<Holding>, Error> {
+    async fn lacking(&self, copies: &Copies) -> Result<(Vec<Holding>, Vec<File>), Error> {
         let (whole, original) = (copies.whole(), Copies::read(self.source, self.topic).await?);
+        let files = self.lacking_files(&original).await?;
         let holdings = original.holdings.into_iter().map(|(_, holding)| holding);
-        Ok(holdings.filter(|it| !it.is_draft && !whole.contains_key(&it.content)).collect())
+        Ok((holdings.filter(|it| !it.is_draft && !whole.contains_key(&it.content)).collect(), files))
     }
 
     /// Gives `None` for a ledger that the source has deleted meanwhile.
@@ -164,7 +173,8 @@ impl Import<'_> {
             Ok(copies.whole())
         };
         let (records, whole, ()) = tokio::try_join!(biased; read_all(self.source, &root), clear, self.raise_counter())?;
-        let records = self.relocated(records, whole, &guard, tab).await?;
+        let mut records = self.relocated(records, whole, &guard, tab).await?;
+        self.reshelve(&mut records, &guard, tab).await?;
         let put = |stored: &KeyValue| Txn::new().put(&stored.key, stored.value.clone());
         commit_all(self.target, &guard, records.iter().map(put).collect()).await?;
         let staged = read_all(self.target, &root).await?;

@@ -11,6 +11,7 @@ mod import;
 mod passage;
 mod records;
 mod remains;
+mod shelves;
 mod store;
 mod transfer;
 
@@ -22,3 +23,4 @@ pub use records::{
     Move, Stage, closed_key, forget_tenant, move_key, namespaces_at, pointing_at, read_move, tenant_left,
 };
 pub use remains::{arrive, claim, finalize, forget_namespace};
+pub use shelves::Shelves;

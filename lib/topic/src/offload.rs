@@ -23,6 +23,7 @@ use crate::{Entry, Error, MessageId};
 pub const ORDERS: &str = "offload/orders/";
 /// A topic has a key under this from when its segments' files change until the compactor has looked.
 pub const CHANGED: &str = "offload/changed/";
+pub const NO_STORE: &str = "the cluster has no object store: start its brokers and a compactor with --object-store";
 
 /// How a topic is written in keys.
 pub fn path(topic: &TopicName) -> String {
@@ -72,7 +73,7 @@ pub fn parse(index: u64, stored: Bytes) -> Result<(Entry, u64), Error> {
 /// A run of a segment's entries, in the object store.
 #[derive(Clone, PartialEq, Eq, Message)]
 pub struct File {
-    /// Within its topic's directory, and the same in every cluster.
+    /// Among the data files of its topic's table.
     #[prost(string, tag = "1")]
     pub name: String,
     /// Counted from the segment's start.

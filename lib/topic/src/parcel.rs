@@ -1,4 +1,4 @@
-//! A topic's records as a migration carries them: opaque, except for the ledgers that they name.
+//! A topic's records as a migration carries them: opaque, except for the ledgers and files that they name.
 
 use bytes::Bytes;
 use geminga_meta::{Error, KeyValue, Range, trailing_number};
@@ -8,6 +8,7 @@ use prost::Message;
 use crate::compaction::Compacted;
 use crate::keys::Keys;
 use crate::log::SegmentRecord;
+use crate::offload::{self, File};
 
 /// A ledger that one of a topic's records names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,4 +57,16 @@ pub fn holding(topic: &TopicName, stored: &KeyValue) -> Result<Option<Holding>, 
 pub fn with_ledger(stored: &KeyValue, ledger: LedgerId) -> Bytes {
     let again = SegmentRecord { ledger: Some(ledger.0), ..SegmentRecord::default() };
     [&stored.value[..], &again.encode_to_vec()].concat().into()
+}
+
+/// The files that one of a topic's records names.
+pub fn files(topic: &TopicName, stored: &KeyValue) -> Result<Vec<File>, Error> {
+    if stored.key.starts_with(&Keys::of(topic).segments()) { offload::files_of(stored) } else { Ok(Vec::new()) }
+}
+
+/// The value of a record that has [`files`], with others in their place.
+pub fn with_files(stored: &KeyValue, files: Vec<File>) -> Result<Bytes, Error> {
+    let mut record: SegmentRecord = stored.decode()?;
+    record.offloaded.as_mut().ok_or_else(|| stored.corrupt("it names no files"))?.files = files;
+    Ok(record.encode_to_vec().into())
 }

@@ -298,6 +298,7 @@ async fn import(region: Arc<Region>, to: usize, migration: u64, topic: TopicName
         source_ledgers: &source.ledgers,
         target: &target.meta,
         target_ledgers: &target.ledgers,
+        shelves: None,
         placement: world.scenario.policy,
         turns: &turns,
     };

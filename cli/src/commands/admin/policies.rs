@@ -252,10 +252,7 @@ pub async fn list<H: Holder>(admin: &AdminArgs, holder: &H, all: bool) -> anyhow
     if admin.json {
         return output::json(&listed.into_iter().map(|(row, value)| (row.name, value)).collect::<Map<_, _>>());
     }
-    let line = |(row, value): &(Row, Value)| {
-        let note = if row.policy.effect == Effect::StoredOnly { " (stored only)" } else { "" };
-        [row.name.clone(), format!("{}{note}", row.policy.summary), show(value)]
-    };
+    let line = |(row, value): &(Row, Value)| [row.name.clone(), row.policy.summary.to_owned(), show(value)];
     match all {
         true => table(["POLICY", "MEANING", "VALUE"], listed.iter().map(line)),
         false => table(["POLICY", "VALUE"], listed.iter().map(line).map(|[name, _, value]| [name, value])),

@@ -14,7 +14,7 @@ use super::api::{advise, topic_parts, topic_path};
 use super::{policies, stats};
 use crate::commands::status::{AdminArgs, plain};
 
-const COMPACTION_POLL: Duration = Duration::from_millis(250);
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 /// List, create, inspect, maintain and delete topics, and change their policies
 #[derive(Debug, clap::Args)]
@@ -74,6 +74,15 @@ enum Action {
         #[arg(long)]
         wait: bool,
     },
+    /// Move all that a topic holds now from bookies to the object store
+    #[command(after_help = "Example:\n  geminga topics offload acme/shop/orders --wait")]
+    Offload {
+        #[command(flatten)]
+        name: Name,
+        /// Return when it has finished, and fail if an attempt does
+        #[arg(long)]
+        wait: bool,
+    },
     /// Delete a topic, with its messages and subscriptions
     #[command(after_help = "Example:\n  geminga topics delete acme/shop/orders")]
     Delete {
@@ -125,6 +134,7 @@ pub async fn run(Args { action, admin }: Args) -> anyhow::Result<()> {
             admin.done(format!("Terminated {topic}."))
         }
         Action::Compact { name: Name { topic }, wait } => compact(&admin, &topic, wait).await,
+        Action::Offload { name: Name { topic }, wait } => offload(&admin, &topic, wait).await,
         Action::Delete { name: Name { topic }, force } => {
             let path = format!("{}?force={force}", whole(&admin, &topic, "").await?);
             let remedy = advise(StatusCode::PRECONDITION_FAILED, "add --force to delete it all the same");
@@ -198,16 +208,34 @@ async fn compact(admin: &AdminArgs, topic: &TopicName, wait: bool) -> anyhow::Re
     if !wait {
         return admin.done(format!("Started to compact {topic}."));
     }
+    finish(admin, topic, "compaction").await?;
+    admin.done(format!("Compacted {topic}."))
+}
+
+async fn offload(admin: &AdminArgs, topic: &TopicName, wait: bool) -> anyhow::Result<()> {
+    let latest = json!({"ledgerId": i64::MAX, "entryId": i64::MAX});
+    for part in admin.parts(topic).await? {
+        admin.call(Method::PUT, &format!("{}/offload", topic_path(&part)), latest.clone()).await?;
+    }
+    if !wait {
+        return admin.done(format!("Started to offload {topic}."));
+    }
+    finish(admin, topic, "offload").await?;
+    admin.done(format!("Offloaded {topic}."))
+}
+
+/// Waits until the route named `job` tells of success for every partition.
+async fn finish(admin: &AdminArgs, topic: &TopicName, job: &str) -> anyhow::Result<()> {
     for part in admin.parts(topic).await? {
         loop {
-            let CompactionStatus { status, last_error } = admin.get(&path(&part)).await?;
+            let CompactionStatus { status, last_error } = admin.get(&format!("{}/{job}", topic_path(&part))).await?;
             match status {
-                Progress::Running => tokio::time::sleep(COMPACTION_POLL).await,
+                Progress::Running => tokio::time::sleep(POLL_INTERVAL).await,
                 Progress::Success => break,
                 Progress::NotRun => bail!("{} was unloaded meanwhile; run this again", plain(&part.to_string())),
-                Progress::Error => bail!(plain(&format!("the compaction of {part} failed: {last_error}"))),
+                Progress::Error => bail!(plain(&format!("the {job} of {part} failed: {last_error}"))),
             }
         }
     }
-    admin.done(format!("Compacted {topic}."))
+    Ok(())
 }

@@ -2,16 +2,26 @@
 
 use http::StatusCode;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::values::{MessageTrace, Offload, Persistence, Retention, TopicCreation};
-use super::{Endpoint, MAX_PARTITIONS, Rejection};
+use super::{Endpoint, MAX_PARTITIONS, Rejection, shapes};
 
 type Verdict = Result<(), Rejection>;
 
 const MAX_TRACE_MINUTES: u32 = 30 * 24 * 60;
 const MAX_TRACE_MEBIBYTES: u32 = 64 << 10;
-const OFFLOAD_DRIVERS: [&str; 6] = ["s3", "aws-s3", "google-cloud-storage", "filesystem", "azureblob", "aliyun-oss"];
+const HEEDED_OFFLOAD_FIELDS: [&str; 9] = [
+    "managedLedgerOffloadThresholdInBytes",
+    "managedLedgerOffloadThresholdInSeconds",
+    "managedLedgerOffloadDeletionLagInMillis",
+    "managedLedgerOffloadedReadPriority",
+    "managedLedgerOffloadDriver",
+    "managedLedgerOffloadBucket",
+    "s3ManagedLedgerOffloadBucket",
+    "s3Driver",
+    "fileSystemDriver",
+];
 
 fn require(holds: bool, reason: &str) -> Verdict {
     if holds { Ok(()) } else { Err(Rejection(StatusCode::PRECONDITION_FAILED, reason.into())) }
@@ -103,23 +113,28 @@ pub(super) fn clusters(value: &mut Value, _: &Endpoint) -> Verdict {
     require(value.as_array().is_some_and(|names| !names.is_empty()), "ClusterIds should not be null or empty")
 }
 
+/// Whether a driver and its bucket are the cluster's own is for the broker to say.
 pub(super) fn offload(value: &mut Value, _: &Endpoint) -> Verdict {
-    if Offload::deserialize(&*value).is_ok_and(|it| it.prefers_bookies().is_none()) {
+    let policy = Offload::deserialize(&*value).unwrap_or_default();
+    if policy.prefers_bookies().is_none() {
         return malformed("managedLedgerOffloadedReadPriority must be bookkeeper-first or tiered-storage-first");
     }
-    let driver = value["managedLedgerOffloadDriver"].as_str().unwrap_or_default().to_ascii_lowercase();
-    let drivers = format!("The driver is not supported: use one of {}", OFFLOAD_DRIVERS.join(", "));
-    require(OFFLOAD_DRIVERS.contains(&driver.as_str()), &drivers)?;
-    let kinds = [
-        ("s3Driver", driver.ends_with("s3"), "s3ManagedLedgerOffloadBucket"),
-        ("gcsDriver", driver == "google-cloud-storage", "gcsManagedLedgerOffloadBucket"),
-        ("fileSystemDriver", driver == "filesystem", ""),
-    ];
-    let has = |value: &Value, field: &str| value[field].as_str().is_some_and(|bucket| !bucket.is_empty());
-    let mut has_place = has(value, "managedLedgerOffloadBucket") || driver == "filesystem";
-    for (flag, is_kind, bucket) in kinds {
-        has_place |= is_kind && has(value, bucket);
+    let driver = policy.driver.as_deref().unwrap_or_default().to_ascii_lowercase();
+    let (is_s3, is_directory) = (matches!(driver.as_str(), "s3" | "aws-s3"), driver == "filesystem");
+    let is_left_out = driver.is_empty() && policy != Offload::default();
+    require(is_s3 || is_directory || is_left_out, "The driver is not supported: use s3, aws-s3, filesystem or none")?;
+    require(!is_s3 || policy.buckets().next().is_some(), "The bucket must be specified for offload")?;
+    for (flag, is_kind) in [("s3Driver", is_s3), ("gcsDriver", false), ("fileSystemDriver", is_directory)] {
         value[flag] = is_kind.into();
     }
-    require(has_place, "The bucket must be specified for offload")
+    // Pulsar's clients send their defaults.
+    let usual = json!({"managedLedgerOffloadMaxBlockSizeInBytes": 64 << 20, "managedLedgerOffloadReadBufferSizeInBytes": 1 << 20});
+    let usual = shapes::OFFLOAD.read(&usual).unwrap_or_default();
+    let is_unheeded = |(field, given): &(&String, &Value)| {
+        !HEEDED_OFFLOAD_FIELDS.contains(&field.as_str()) && **given != usual[field] && **given != ""
+    };
+    value.as_object().into_iter().flatten().find(is_unheeded).map_or(Ok(()), |(field, _)| {
+        let reason = format!("Geminga does not support {field}: it offloads to the cluster's --object-store");
+        Err(Rejection(StatusCode::NOT_IMPLEMENTED, reason))
+    })
 }

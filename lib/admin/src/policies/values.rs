@@ -161,6 +161,13 @@ pub struct Offload {
     pub lag_ms: Option<i64>,
     #[serde(rename = "managedLedgerOffloadedReadPriority")]
     pub read_priority: Option<String>,
+    /// This and the buckets can only confirm the cluster's store.
+    #[serde(rename = "managedLedgerOffloadDriver")]
+    pub driver: Option<String>,
+    #[serde(rename = "managedLedgerOffloadBucket")]
+    bucket: Option<String>,
+    #[serde(rename = "s3ManagedLedgerOffloadBucket")]
+    s3_bucket: Option<String>,
 }
 
 impl Offload {
@@ -171,7 +178,12 @@ impl Offload {
             threshold_seconds: self.threshold_seconds.or(other.threshold_seconds),
             lag_ms: self.lag_ms.or(other.lag_ms),
             read_priority: self.read_priority.or(other.read_priority),
+            ..self
         }
+    }
+
+    pub fn buckets(&self) -> impl Iterator<Item = &str> {
+        [&self.bucket, &self.s3_bucket].into_iter().filter_map(|it| it.as_deref()).filter(|it| !it.is_empty())
     }
 
     /// `None` if the priority is set, and is neither of Pulsar's.

@@ -6,6 +6,7 @@ mod compaction_upkeep;
 mod delivery;
 mod geo;
 mod keyed;
+mod offload;
 mod policies;
 mod rig;
 mod storage;

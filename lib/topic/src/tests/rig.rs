@@ -20,6 +20,7 @@ use geminga_pulsar::{Frame, decode, encode_head, join, split};
 pub use tokio::time::sleep;
 use tokio::time::{Instant, timeout};
 
+use super::offload::Store;
 use crate::{Client, Env, Outbox, Peer, Publish};
 pub use crate::{MessageId, Position, Request, TopicConfig, TopicHandle};
 
@@ -36,7 +37,8 @@ pub struct Rig {
     pub config: TopicConfig,
     pub topic: TopicHandle,
     pub env: Arc<Env>,
-    name: TopicName,
+    pub name: TopicName,
+    pub store: Arc<Store>,
 }
 
 impl Rig {
@@ -54,13 +56,14 @@ impl Rig {
         let (cluster, name) = (FakeCluster::start(3, 2).await, name.parse().unwrap());
         let created = cluster.meta.commit(crate::create(Txn::new(), &name, BTreeMap::new(), now_ms())).await;
         created.unwrap().committed().unwrap();
-        let (topic, env) = own(&cluster, &name, &config).await;
-        Self { cluster, config, topic, env, name }
+        let store = Arc::default();
+        let (topic, env) = own(&cluster, &name, &config, &store).await;
+        Self { cluster, config, topic, env, name, store }
     }
 
     /// A new owner takes over without a word to the old one, whose handle is returned.
     pub async fn take_over(&mut self) -> TopicHandle {
-        let (topic, env) = own(&self.cluster, &self.name, &self.config).await;
+        let (topic, env) = own(&self.cluster, &self.name, &self.config, &self.store).await;
         self.env = env;
         std::mem::replace(&mut self.topic, topic)
     }
@@ -149,10 +152,11 @@ impl Rig {
     }
 }
 
-async fn own(cluster: &FakeCluster, name: &TopicName, config: &TopicConfig) -> (TopicHandle, Arc<Env>) {
+async fn own(cluster: &FakeCluster, name: &TopicName, config: &TopicConfig, store: &Arc<Store>) -> (TopicHandle, Arc<Env>) {
     let epoch = cluster.meta.commit(Txn::new().put("owner", "")).await.unwrap().committed().unwrap().revision;
     let env =
         Env::new(cluster.meta.clone(), cluster.ledgers("a").await, &Node::new(Dialer::direct()), 64 << 20, now_ms);
+    _ = env.archive.set(store.clone());
     let guard = Txn::new().if_version("owner", epoch);
     let (topic, task) =
         crate::open(env.clone(), name.clone(), Arc::new(config.clone()), guard, CancellationToken::new());

@@ -12,7 +12,7 @@ use prost::Message;
 use super::Topic;
 use super::visit::later;
 use crate::log::{Segment, Stage};
-use crate::offload::{self, Offloaded, Order, Shelf, Status};
+use crate::offload::{self, NO_STORE, Offloaded, Order, Shelf, Status};
 use crate::{Error, Index, MessageId};
 
 const MAX_OPEN_ORDERS: usize = 4;
@@ -22,7 +22,6 @@ const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const MAX_PAUSE: Duration = Duration::from_secs(5);
 /// A ledger outlives the adoption of its files by this much whatever the lag, for reads that had begun.
 const MIN_LAG: Duration = Duration::from_secs(1);
-const NO_STORE: &str = "the cluster has no object store: start its brokers and a compactor with --object-store";
 
 #[derive(Default)]
 pub(super) struct Offloader {
@@ -132,7 +131,8 @@ impl Topic {
             self.offloader.is_looking = false;
             return;
         }
-        if self.to_order().any(|segment| segment.stage == Stage::Open) {
+        let head = self.log.writer().map(|writer| writer.id());
+        if self.to_order().any(|segment| Some(segment.ledger) == head) {
             self.log.roll();
             self.log.rest();
         }
