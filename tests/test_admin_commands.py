@@ -208,7 +208,12 @@ def test_a_wrong_policy_changes_nothing_and_the_error_says_what_would_do(server,
     cli("topics create", topic)
     assert cli("topics policy get", topic, "message-ttl") == "(not set)\n"
     assert cli("topics policy get --applied", topic, "message-ttl") == "60\n"
-    unsafe = attempt(*policy.split(), "persistence", '{"bookkeeperEnsemble": 2, "bookkeeperWriteQuorum": 2, "bookkeeperAckQuorum": 1}', cli.flag)
+    unsafe = attempt(
+        *policy.split(),
+        "persistence",
+        '{"bookkeeperEnsemble": 2, "bookkeeperWriteQuorum": 2, "bookkeeperAckQuorum": 1}',
+        cli.flag,
+    )
     assert (unsafe.returncode, unsafe.stderr[:9]) == (0, "warning: ")
     names = [row[0] for row in cli.rows("namespaces policy list --all", namespace)]
     assert len(names) == len(set(names)) > 30

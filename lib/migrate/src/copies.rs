@@ -75,10 +75,12 @@ pub(crate) struct Copies {
 impl Copies {
     pub async fn read(meta: &Meta, topic: &TopicName) -> Result<Self, Error> {
         let (record, prefix) = (keys::record(topic), prefix(topic));
-        let mut ranges = vec![Range::key(&record), Range::prefix(&prefix), Range::prefix(offload::orders_prefix(topic))];
+        let mut ranges =
+            vec![Range::key(&record), Range::prefix(&prefix), Range::prefix(offload::orders_prefix(topic))];
         ranges.extend(parcel::holding_ranges(topic));
         let (copies, holdings, files, has_orders) = Default::default();
-        let mut found = Self { topic: topic.clone(), gate: None, version: 0, list_version: 0, copies, holdings, files, has_orders };
+        let mut found =
+            Self { topic: topic.clone(), gate: None, version: 0, list_version: 0, copies, holdings, files, has_orders };
         for stored in meta.read(ranges).await?.ranges.into_iter().flatten() {
             if stored.key == record {
                 (found.gate, found.version) = (Some(Gate::decode(&stored)?), stored.version);

@@ -15,7 +15,8 @@ const PACED_BYTES: u64 = 1 << 20;
 /// The target's store, as seen by a migration from one source.
 pub trait Shelves: Sync {
     /// The name of the copy of each of the source's files, where there is one. It stays while the namespace arrives.
-    fn find<'a>(&'a self, topic: &'a TopicName, files: &'a [File]) -> BoxFuture<'a, Result<Vec<Option<String>>, Error>>;
+    fn find<'a>(&'a self, topic: &'a TopicName, files: &'a [File])
+    -> BoxFuture<'a, Result<Vec<Option<String>>, Error>>;
 
     /// Makes a copy, verifies it, records it under `guard`, and gives its name; or `None` if the original has gone.
     fn copy<'a>(

@@ -86,6 +86,9 @@ pub struct File {
     /// CRC-64/NVME, of the whole file.
     #[prost(fixed64, tag = "5")]
     pub checksum: u64,
+    /// The entry to which the last row of each row group belongs.
+    #[prost(uint64, repeated, tag = "6")]
+    pub group_ends: Vec<u64>,
 }
 
 /// An owner's wish for a segment's files, and a compactor's answer.

@@ -20,7 +20,8 @@ impl Subscription {
         let first = self.cursor.next_unacked(start);
         let first_hole = segments.id_of(first).map(|id| {
             let (state, holder) = self.whereabouts(first, due);
-            let holder = holder.map(|it| Holder { consumer: shown_name(&it.name), address: it.client.address().into() });
+            let holder =
+                holder.map(|it| Holder { consumer: shown_name(&it.name), address: it.client.address().into() });
             Hole { message_id: id.to_string(), state: state.into(), holder }
         });
         let reasons = match backlog {
@@ -117,8 +118,11 @@ impl Subscription {
 
 /// None if there are none.
 fn names<'a>(mut consumers: impl Iterator<Item = &'a Consumer>) -> Option<String> {
-    let mut names: Vec<_> =
-        consumers.by_ref().take(MAX_NAMED).map(|it| format!("{} at {}", shown_name(&it.name), it.client.address())).collect();
+    let mut names: Vec<_> = consumers
+        .by_ref()
+        .take(MAX_NAMED)
+        .map(|it| format!("{} at {}", shown_name(&it.name), it.client.address()))
+        .collect();
     names.extend(Some(consumers.count()).filter(|&more| more > 0).map(|more| format!("and {more} more")));
     Some(names.join(", ")).filter(|names| !names.is_empty())
 }

@@ -69,7 +69,7 @@ impl Rig {
                 self.store.0.lock().insert(name.clone(), run.to_vec());
                 order.files.push(File { name, first_entry, entries: run.len() as u64, ..File::default() });
             }
-            self.cluster.meta.commit(Txn::new().put(&stored.key, order.encode_to_vec())).await.unwrap();
+            _ = self.cluster.meta.commit(Txn::new().put(&stored.key, order.encode_to_vec())).await.unwrap();
         }
         orders.len()
     }
@@ -155,7 +155,7 @@ async fn trimming_and_deleting_tell_the_compactor_and_leave_no_order() {
         sleep(10 * SECOND).await;
         rig.topic.offload(ALL).await.unwrap();
         sleep(SECOND).await;
-        rig.cluster.meta.commit(Txn::new().delete_prefix(CHANGED)).await.unwrap();
+        _ = rig.cluster.meta.commit(Txn::new().delete_prefix(CHANGED)).await.unwrap();
         if deletes { rig.topic.delete(true).await } else { rig.topic.truncate().await }.unwrap();
         let segments = rig.keys(&crate::offload::segments_prefix(&rig.name)).await;
         assert_eq!((segments, rig.keys(ORDERS).await, rig.keys(CHANGED).await), (0, 0, 1));

@@ -152,7 +152,12 @@ impl Rig {
     }
 }
 
-async fn own(cluster: &FakeCluster, name: &TopicName, config: &TopicConfig, store: &Arc<Store>) -> (TopicHandle, Arc<Env>) {
+async fn own(
+    cluster: &FakeCluster,
+    name: &TopicName,
+    config: &TopicConfig,
+    store: &Arc<Store>,
+) -> (TopicHandle, Arc<Env>) {
     let epoch = cluster.meta.commit(Txn::new().put("owner", "")).await.unwrap().committed().unwrap().revision;
     let env =
         Env::new(cluster.meta.clone(), cluster.ledgers("a").await, &Node::new(Dialer::direct()), 64 << 20, now_ms);
