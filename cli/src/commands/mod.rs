@@ -10,7 +10,7 @@ mod completion;
 mod consume;
 mod decommission;
 mod drill;
-mod kube;
+pub mod kube;
 mod local;
 mod lookup;
 mod metastore;
@@ -24,7 +24,7 @@ mod status;
 mod tests;
 mod tokens;
 
-use crate::server::{ProcessArgs, ServerOr};
+use crate::server::{ProcessArgs, RoleArgs, ServerOr};
 
 #[derive(Debug, clap::Subcommand)]
 #[allow(clippy::large_enum_variant, reason = "a process makes one")]
@@ -62,17 +62,26 @@ impl Command {
     /// A server's threads and log level. Other commands take the defaults.
     pub fn process(&self) -> Option<&ProcessArgs> {
         match self {
-            Self::Metastore(ServerOr::Server(args)) => Some(&args.role.process),
-            Self::Bookie(ServerOr::Server(args)) => Some(&args.role.process),
-            Self::Autorecovery(ServerOr::Server(args)) => Some(&args.role.process),
-            Self::Broker(args) => Some(&args.role.process),
-            Self::Lookup(args) => Some(&args.role.process),
             Self::Standalone(args) => Some(&args.process),
+            _ => self.role().map(|role| &role.process),
+        }
+    }
+
+    fn role(&self) -> Option<&RoleArgs> {
+        match self {
+            Self::Metastore(ServerOr::Server(args)) => Some(&args.role),
+            Self::Bookie(ServerOr::Server(args)) => Some(&args.role),
+            Self::Autorecovery(ServerOr::Server(args)) => Some(&args.role),
+            Self::Broker(args) => Some(&args.role),
+            Self::Lookup(args) => Some(&args.role),
             _ => None,
         }
     }
 
     pub async fn run(self) -> anyhow::Result<()> {
+        if let Some(role) = self.role() {
+            role.zone.find().await?;
+        }
         match self {
             Self::Metastore(ServerOr::Server(args)) => metastore::run(args).await,
             Self::Metastore(ServerOr::Command(action)) => metastore_admin::run(action).await,

@@ -12,6 +12,7 @@ use geminga_node::tls::Tls;
 use geminga_node::{Dialer, Listener};
 
 use super::security::{AccessArgs, TlsArgs};
+use super::zone::ZoneArgs;
 use crate::{logging, values};
 
 const MAX_THREADS: u16 = 1024;
@@ -98,9 +99,8 @@ fn threads(text: &str) -> Result<NonZeroU16, String> {
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Node")]
 pub struct RoleArgs {
-    /// Availability zone that this node stands in
-    #[arg(long, value_parser = values::label("zone"))]
-    zone: String,
+    #[command(flatten)]
+    pub zone: ZoneArgs,
     /// Rack within the zone
     #[arg(long, default_value = "default", value_parser = values::label("rack"))]
     rack: String,
@@ -116,7 +116,7 @@ pub struct RoleArgs {
 
 impl RoleArgs {
     pub fn location(&self) -> Location {
-        Location { zone: self.zone.clone(), rack: self.rack.clone() }
+        Location { zone: self.zone.get().to_owned(), rack: self.rack.clone() }
     }
 
     pub fn name(&self, listener: &Listener) -> String {

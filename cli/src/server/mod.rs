@@ -6,6 +6,7 @@ mod listeners;
 mod metrics;
 mod or_command;
 mod security;
+mod zone;
 
 use std::num::NonZeroU16;
 use std::time::{Duration, Instant};

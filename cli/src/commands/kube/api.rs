@@ -1,4 +1,4 @@
-//! The little of Kubernetes' API that a release needs: listing its StatefulSets and pods, and ending a pod.
+//! The little of Kubernetes' API that a release needs: listing its StatefulSets and pods, ending a pod, reading a node.
 
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
@@ -110,6 +110,10 @@ impl Api {
 
     pub async fn pods(&self) -> Result<Vec<Object>, Setback> {
         self.list("api/v1", "pods").await
+    }
+
+    pub async fn node(&self, name: &str) -> Result<Object, Setback> {
+        self.call(Method::GET, &format!("/api/v1/nodes/{}", encode(name)), Value::Null).await
     }
 
     /// Asks the disruption budget first, so it takes turns with a drain of a machine.

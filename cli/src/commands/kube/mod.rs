@@ -12,8 +12,10 @@ mod tests;
 mod wait;
 
 use anyhow::bail;
+pub use api::Api;
 use geminga_node::Dialer;
 use geminga_node::tls::{Tls, TlsFiles};
+pub use patience::{Setback, persist};
 
 use crate::server::{NodeTlsArgs, StopSignals};
 
