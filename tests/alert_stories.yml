@@ -104,3 +104,18 @@ the target of a migration is down:
   series:
     'geminga_lookup_unreachable_clusters{cluster="c"}': "1x120"
     'geminga_lookup_migrations_failing{cluster="c"}': "1x120"
+the link to another region breaks:
+  firing: [GemingaReplicationLinkDown]
+  series:
+    'pulsar_replication_disconnected_count{topic="t",remote_cluster="west"}': "0x90 1x29"
+    'pulsar_replication_delay_in_seconds{topic="t",remote_cluster="west"}': "0x90 60+60x29"
+a link works, and falls behind:
+  firing: [GemingaReplicationLagging]
+  series:
+    'pulsar_replication_disconnected_count{topic="t",remote_cluster="west"}': "0x120"
+    'pulsar_replication_delay_in_seconds{topic="t",remote_cluster="west"}': "0+5x120"
+a link is away for a moment, and catches up:
+  firing: []
+  series:
+    'pulsar_replication_disconnected_count{topic="t",remote_cluster="west"}': "0x110 1x3 0x5"
+    'pulsar_replication_delay_in_seconds{topic="t",remote_cluster="west"}': "0x110 60+60x6 9 0x1"

@@ -9,6 +9,7 @@ import pulsar
 import pytest
 import yaml
 
+from rig import geo
 from rig.messages import read_all, send
 from rig.prometheus import FILES, Prometheus, promtool, scrape
 from rig.region import running
@@ -22,6 +23,8 @@ RULES = [rule for group in yaml.safe_load((FILES / "alerts.yml").read_text())["g
 INHERITED = ("pulsar_", "bookie_", "bookkeeper_", "auditor_", "replication_worker_")
 # Whatever else uses the disk can raise these.
 OF_THE_MACHINE = {"GemingaBookieFillingUp", "GemingaPublishSlow"}
+# These need a second region, and have a test of their own.
+OF_LINKS = {"pulsar_replication_disconnected_count", "pulsar_replication_delay_in_seconds"}
 
 
 @pytest.fixture(scope="module")
@@ -89,6 +92,7 @@ def test_every_query_of_the_dashboard_has_data_and_every_metric_of_the_alerts(wa
         re.sub(r"\$(\w+)", lambda it, by=by: by[it[1]], query) for query in queries for by in [chosen, everything]
     }
     missing |= {name for rule in RULES for name in re.findall(r"\b(?:geminga|pulsar|bookie)_\w+", rule["expr"])}
+    missing -= OF_LINKS
     assert len(missing) > 100
 
     def nothing_is_missing():
@@ -122,3 +126,19 @@ def test_a_killed_zone_raises_its_alert_until_it_is_back(watched):
     )
     region.start(zone)
     until("the alerts end", lambda: not prometheus.alerts("Geminga(ZoneDown|NodeDown)"))
+
+
+def test_a_cut_link_raises_its_alert_until_it_is_mended(tmp_path):
+    with geo.standalones(tmp_path, "east", "west") as world:
+        east, topic = world["east"], world.new_topic("east", "west")
+        node = {"http_url": east.admin_url, "cluster": "east", "role": "broker"}
+        with closing(Prometheus(tmp_path, [node])) as prometheus:
+            producer = east.producer(topic)
+            producer.send(b"0")
+            geo.wait_sent(east, topic, "west")
+            until("the link has its series", lambda: all(prometheus.query(name) for name in OF_LINKS))
+            with world["west"].out_of_reach():
+                producer.send(b"1")
+                [alert] = until("the alert is raised", lambda: prometheus.alerts("GemingaReplicationLinkDown"))
+                assert (alert["cluster"], alert["remote_cluster"]) == ("east", "west")
+            until("it ends", lambda: not prometheus.alerts("GemingaReplication.*"))

@@ -155,6 +155,25 @@ groups:
         annotations:
           summary: "A subscription of {{ or $labels.topic $labels.namespace }} has a message that is over an hour old"
           description: "Its consumers are gone, slow, or stuck on one message."
+  - name: geminga-geo
+    rules:
+      - alert: GemingaReplicationLinkDown
+        expr: sum by (cluster, remote_cluster) (pulsar_replication_disconnected_count) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} topics cannot replicate to {{ $labels.remote_cluster }}"
+          description: "A failover would lack what they are sent meanwhile. `geminga geo status` has the cause."
+      - alert: GemingaReplicationLagging
+        expr: |
+          max by (cluster, namespace, remote_cluster) (
+            pulsar_replication_delay_in_seconds unless pulsar_replication_disconnected_count > 0
+          ) > 300
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.remote_cluster }} is over five minutes behind in {{ $labels.namespace }}"
+          description: "The link works, and is too slow. Look at the network, and at the namespace's replicatorDispatchRate."
   - name: geminga-region
     rules:
       - alert: GemingaClusterUnreachable
