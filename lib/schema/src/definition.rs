@@ -49,7 +49,9 @@ impl Definition {
     fn parse_at(schema: &Schema, depth: usize) -> Result<Self, String> {
         let shape = match schema.kind {
             Kind::AVRO | Kind::JSON | Kind::PROTOBUF => Shape::Avro(avro::parse(&schema.data)?),
-            Kind::PROTOBUF_NATIVE => descriptor(&schema.data)?,
+            Kind::PROTOBUF_NATIVE => {
+                descriptor(&schema.data).map(|(root_message, files)| Shape::Descriptor { root_message, files })?
+            }
             Kind::KEY_VALUE if depth >= MAX_PAIR_DEPTH => return Err("key-value schemas are nested too deep".into()),
             Kind::KEY_VALUE => {
                 let [key, value] = key_value::parts(schema)?;
@@ -88,7 +90,8 @@ impl Definition {
     }
 }
 
-fn descriptor(data: &[u8]) -> Result<Shape, String> {
+/// The name of its root message, and its set of files.
+pub(crate) fn descriptor(data: &[u8]) -> Result<(String, Vec<u8>), String> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Native {
@@ -114,5 +117,5 @@ fn descriptor(data: &[u8]) -> Result<Shape, String> {
     if !set.files.iter().any(|file| file.name == native.root_file_descriptor_name) {
         return Err(format!("its fileDescriptorSet has no file {}", quoted(&native.root_file_descriptor_name)));
     }
-    Ok(Shape::Descriptor { root_message: native.root_message_type_name, files })
+    Ok((native.root_message_type_name, files))
 }

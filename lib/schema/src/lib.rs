@@ -3,12 +3,16 @@
 mod avro;
 mod definition;
 mod key_value;
+mod registry;
 mod schema;
 mod store;
 mod strategy;
 #[cfg(test)]
 mod tests;
 
+pub use registry::{
+    Documents, Entry, Format, Level, Line, Place, Reference, Registry, RegistryError, Resolved, Revision,
+};
 pub use schema::{Kind, Schema};
 pub use store::{History, Store, Subject, Version};
 pub use strategy::Strategy;

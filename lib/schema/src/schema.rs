@@ -5,8 +5,9 @@ use std::fmt;
 use std::str::FromStr;
 
 use bytes::Bytes;
+use prost_reflect::MessageDescriptor;
 
-use crate::{Error, key_value, quoted};
+use crate::{Error, definition, key_value, quoted, registry};
 
 /// A schema's type. Its number is the one in Pulsar's protocol, and the one that is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,12 +42,12 @@ const NAMES: [&str; 23] = [
 
 impl Kind {
     pub(crate) const NONE: Self = Self(0);
-    pub(crate) const STRING: Self = Self(1);
-    pub(crate) const JSON: Self = Self(2);
+    pub const STRING: Self = Self(1);
+    pub const JSON: Self = Self(2);
     pub(crate) const PROTOBUF: Self = Self(3);
-    pub(crate) const AVRO: Self = Self(4);
+    pub const AVRO: Self = Self(4);
     pub(crate) const KEY_VALUE: Self = Self(15);
-    pub(crate) const PROTOBUF_NATIVE: Self = Self(20);
+    pub const PROTOBUF_NATIVE: Self = Self(20);
     pub(crate) const EXTERNAL: Self = Self(22);
 
     pub fn number(self) -> i32 {
@@ -102,6 +103,12 @@ impl Schema {
     pub fn text(&self) -> String {
         let pair = (self.kind == Kind::KEY_VALUE).then(|| key_value::to_text(&self.data)).flatten();
         pair.unwrap_or_else(|| String::from_utf8_lossy(&self.data).into_owned())
+    }
+
+    /// Of one that is PROTOBUF_NATIVE.
+    pub fn root_message(&self) -> Result<MessageDescriptor, String> {
+        let (name, files) = definition::descriptor(&self.data)?;
+        registry::message_in(&files, &name)
     }
 
     pub(crate) fn size_bytes(&self) -> usize {

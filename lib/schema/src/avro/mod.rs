@@ -6,7 +6,7 @@ mod resolve;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub(crate) use parse::parse;
+pub(crate) use parse::{parse, parse_with};
 pub(crate) use resolve::{Effort, resolve};
 use serde_json::{Map, Value};
 

@@ -16,13 +16,20 @@ const STRUCTURAL: [&str; 10] =
 
 type Object = Map<String, Value>;
 
-/// The recursion here is bounded by that of the JSON parser, which stops at 128 levels.
 pub(crate) fn parse(text: &[u8]) -> Result<Avro, String> {
-    let json: Value = serde_json::from_slice(&without_comments(text)).map_err(|cause| cause.to_string())?;
-    let mut parser = Parser::default();
-    let root = parser.parse_type(&json, "")?;
-    if matches!(root, Type::Union(_)) {
+    let schema = parse_with(text, std::iter::empty())?;
+    if matches!(schema.root, Type::Union(_)) {
         return Err("a union cannot be a topic's schema".into());
+    }
+    Ok(schema)
+}
+
+/// It may use the named types of `imports`. The recursion here is bounded by that of the JSON parser, which stops at 128 levels.
+pub(crate) fn parse_with<'a>(text: &'a [u8], imports: impl Iterator<Item = &'a [u8]>) -> Result<Avro, String> {
+    let (mut parser, mut root) = (Parser::default(), Type::Primitive("null"));
+    for text in imports.chain([text]) {
+        let json: Value = serde_json::from_slice(&without_comments(text)).map_err(|cause| cause.to_string())?;
+        root = parser.parse_type(&json, "")?;
     }
     if let Some((name, _)) = parser.indexes.iter().find(|&(_, &index)| parser.named[index].is_none()) {
         return Err(format!("the type {} is not defined", quoted(name)));

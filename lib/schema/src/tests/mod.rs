@@ -2,6 +2,7 @@
 
 mod avro;
 mod kinds;
+mod registry;
 mod store;
 
 use std::collections::BTreeMap;

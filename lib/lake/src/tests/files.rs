@@ -1,0 +1,88 @@
+//! Records without a schema, what a file says of them, and damage.
+
+use geminga_schema::Format;
+use rand::Rng;
+use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
+
+use super::{Topic, seeded};
+use crate::{Bound, Decoders, Error, FileReader, FileWriter, Header, Record, TableSchema};
+
+/// Three partitions of 4,000 records, from the offset 5 on, which fill several row groups.
+pub(super) fn odd_records<'a>(random: &mut StdRng, noise: &'a [u8]) -> Vec<Record<'a>> {
+    let bytes = |random: &mut StdRng| match random.random_range(0..4) {
+        0 => None,
+        1 => Some(&noise[..0]),
+        _ => Some(&noise[random.random_range(0..noise.len())..]),
+    };
+    let record = |number: i64| Record {
+        partition: (number / 4000) as i32,
+        offset: 5 + number % 4000,
+        timestamp_ms: *[i64::MIN, -1, 0, number, 1 << 60, i64::MAX].choose(random).unwrap(),
+        key: bytes(random),
+        value: bytes(random),
+        headers: (0..random.random_range(0..3))
+            .map(|_| Header { key: ["", "k", "é"].choose(random).unwrap().as_bytes(), value: bytes(random) })
+            .collect(),
+        ..Record::default()
+    };
+    (0..12_000).map(record).collect()
+}
+
+#[tokio::test]
+async fn nulls_empties_and_odd_timestamps_survive_and_every_row_is_found() {
+    let random = &mut seeded();
+    let noise: Vec<u8> = random.random_iter().take(1000).collect();
+    let records = odd_records(random, &noise);
+    let file = Topic::new().await.compact(&records).await;
+    assert!(file.groups.len() > 1);
+    let summary = &file.written.summary;
+    let runs: Vec<_> =
+        summary.runs.iter().map(|it| (it.partition, it.first_offset, it.last_offset, it.first_row)).collect();
+    assert_eq!(runs, [(0, 5, 4004, 0), (1, 5, 4004, 4000), (2, 5, 4004, 8000)]);
+    assert_eq!((summary.min_time_ms, summary.max_time_ms), (-62_135_596_800_000, 253_402_300_799_999));
+    for record in &records {
+        let rows = &file.groups[file.reader.group_of(record.partition, record.offset).unwrap()];
+        assert_eq!(rows.record(rows.position(record.partition, record.offset).unwrap()), *record);
+    }
+    assert_eq!((file.reader.group_of(0, 4005), file.reader.group_of(3, 0)), (None, None));
+}
+
+#[tokio::test]
+async fn statistics_bound_each_column_and_never_claim_too_much() {
+    let mut topic = Topic::new().await;
+    let schema = r#"{"properties":{"d":{"type":"number"},"in":{"properties":{"s":{"type":"string"}}}}}"#;
+    let frame = topic.register("t-value", Format::Json, schema).await;
+    let long = format!(r#"{{"d":-0.1,"in":{{"s":"a{}"}}}}"#, "é".repeat(40));
+    let values = [&long, r#"{"d":1e999}"#, "{}"].map(|body| [&frame, body.as_bytes()].concat());
+    let columns = topic.compact_values(&values).await.written.summary.columns;
+    let of = |path: &str| {
+        columns.iter().find(|it| it.path.join(".") == path).map(|it| (it.nulls, it.lower.clone(), it.upper.clone()))
+    };
+    assert_eq!(of("_offset"), Some((0, Some(Bound::Long(0)), Some(Bound::Long(2)))));
+    assert_eq!(of("d"), Some((1, Some(Bound::Double(-0.1)), None)));
+    assert_eq!(of("in.s"), Some((2, Some(Bound::String(format!("a{}", "é".repeat(31)))), None)));
+    assert_eq!((of("key"), of("headers")), (Some((3, None, None)), None));
+}
+
+#[test]
+fn an_offset_that_does_not_rise_is_refused() {
+    let mut writer = FileWriter::new(&TableSchema::new(), Decoders::default(), 0).unwrap();
+    let pushed = [(0, 7), (1, 0), (0, 9), (0, 9)]
+        .map(|(partition, offset)| writer.push(&Record { partition, offset, ..Record::default() }));
+    assert_eq!(pushed.map(|it| it.is_ok()), [true, true, true, false]);
+}
+
+#[tokio::test]
+async fn a_damaged_row_group_or_legend_is_reported_and_never_served() {
+    let mut topic = Topic::new().await;
+    let bytes = topic.compact_values(&[b"one".to_vec()]).await.written.bytes;
+    let legend = bytes.windows(12).position(|it| it == b"first_offset").unwrap();
+    for at in [10, legend + 14, bytes.len() - 5, bytes.len() - 1] {
+        let mut damaged = bytes.to_vec();
+        damaged[at] ^= 1;
+        topic.objects.put("damaged", damaged.into()).await.unwrap();
+        let read = async { FileReader::open(&topic.objects, "damaged", bytes.len() as u64).await?.read(0).await };
+        assert!(matches!(read.await, Err(Error::Corrupt(_))), "{at}");
+    }
+}
