@@ -50,6 +50,17 @@ static APIS: &[Api] = &[
     serve::<AlterConfigsRequest>(0..=2, Away::Relay(RequestTimedOut)),
     serve::<IncrementalAlterConfigsRequest>(0..=1, Away::Relay(RequestTimedOut)),
     serve::<DescribeClusterRequest>(0..=2, Away::RelayOrHangUp),
+    serve::<FindCoordinatorRequest>(0..=6, Away::Relay(CoordinatorNotAvailable)),
+    serve::<JoinGroupRequest>(0..=9, GROUP_MOVED),
+    serve::<SyncGroupRequest>(0..=5, GROUP_MOVED),
+    serve::<HeartbeatRequest>(0..=4, GROUP_MOVED).unpaced(),
+    serve::<LeaveGroupRequest>(0..=5, GROUP_MOVED),
+    serve::<OffsetCommitRequest>(2..=9, GROUP_MOVED).unpaced(),
+    serve::<OffsetFetchRequest>(1..=9, GROUP_MOVED),
+    serve::<OffsetDeleteRequest>(0..=0, GROUP_MOVED),
+    serve::<DescribeGroupsRequest>(0..=6, GROUP_MOVED),
+    serve::<DeleteGroupsRequest>(0..=2, GROUP_MOVED),
+    serve::<ListGroupsRequest>(0..=5, Away::Refuse(CoordinatorNotAvailable)),
 ];
 
 /// These the connection answers.
@@ -57,6 +68,7 @@ const GREETINGS: [(ApiKey, RangeInclusive<i16>); 3] =
     [(ApiKey::ApiVersions, 0..=4), (ApiKey::SaslHandshake, 0..=1), (ApiKey::SaslAuthenticate, 0..=2)];
 
 const MOVED: Away = Away::Refuse(NotLeaderOrFollower);
+const GROUP_MOVED: Away = Away::Refuse(NotCoordinator);
 
 /// What is left of a request once the next may start.
 pub(crate) type Work = BoxFuture<'static, Result<Reply, Hangup>>;
@@ -85,7 +97,6 @@ const fn serve<R: Served>(versions: RangeInclusive<i16>, away: Away) -> Api {
 
 impl Api {
     /// It does not count against the quota of requests.
-    #[allow(dead_code)]
     const fn unpaced(self) -> Self {
         Self { is_paced: false, ..self }
     }

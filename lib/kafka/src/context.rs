@@ -21,7 +21,6 @@ pub(crate) struct Context {
     pub version: i16,
     /// A slice of the request's frame, as all of a request's strings and bytes are: copy what is kept.
     pub client_id: StrBytes,
-    #[allow(dead_code)]
     pub peer: SocketAddr,
 }
 
@@ -35,7 +34,6 @@ impl Context {
         zone_in(&self.client_id)
     }
 
-    #[allow(dead_code)]
     pub fn is_me(&self, broker: &Broker) -> bool {
         broker.name == self.local.name
     }

@@ -7,6 +7,7 @@ mod connection;
 mod context;
 mod fault;
 mod fetch;
+pub mod groups;
 mod host;
 mod metadata;
 mod metrics;

@@ -94,7 +94,7 @@ fn check(request: &ProduceRequest) -> Result<(), Fault> {
 }
 
 /// It is the one error that every client reports at once, and does not retry.
-fn no_transactions() -> Fault {
+pub(crate) fn no_transactions() -> Fault {
     Fault::new(TransactionalIdAuthorizationFailed, "Geminga has no transactions: unset transactional.id")
 }
 

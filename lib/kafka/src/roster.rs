@@ -101,7 +101,6 @@ impl Roster {
     }
 
     /// The same for every member of the group, whatever its zone.
-    #[allow(dead_code)]
     pub(crate) fn coordinator(&self, namespace: &NamespaceName, group: &str) -> Option<&Broker> {
         self.pick(None, (namespace.as_str(), group))
     }

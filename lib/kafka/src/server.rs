@@ -12,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::budget::Budget;
+use crate::groups::Groups;
 use crate::metrics::Metrics;
 use crate::warnings::Warnings;
 use crate::{Access, Host, Refusal, apis, connection};
@@ -70,6 +71,7 @@ impl Shared {
 /// What the handlers of requests share.
 pub(crate) struct Local {
     pub streams: Streams,
+    pub groups: Groups,
     pub name: String,
     pub zone: String,
     pub fetched: Budget,
@@ -81,9 +83,10 @@ impl Server {
     /// Without an engine it only relays, and its host must never say [`crate::Home::Here`].
     pub fn new(config: Config, engine: Option<Engine>, node: &Node) -> Self {
         let metrics = Metrics::new(node);
-        let local = engine.map(|Engine { streams, meta: _, name, zone }| {
+        let local = engine.map(|Engine { streams, meta, name, zone }| {
             let (fetched, warnings) = (Budget::new(config.memory_bytes), Warnings::default());
-            Arc::new(Local { streams, name, zone, fetched, warnings, metrics: metrics.clone() })
+            let groups = Groups::start(meta, streams.catalog().clone());
+            Arc::new(Local { streams, groups, name, zone, fetched, warnings, metrics: metrics.clone() })
         });
         Self(Arc::new(Shared {
             appends: Budget::new(config.memory_bytes),

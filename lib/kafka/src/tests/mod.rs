@@ -2,5 +2,5 @@
 
 mod connections;
 mod fetching;
-mod rig;
+pub(crate) mod rig;
 mod zones;
