@@ -45,6 +45,7 @@ pub(crate) fn registration(config: &Config, listeners: &Listeners) -> Registrati
         rack: config.location.rack.clone(),
         leaving: false,
         listeners: config.advertised_listeners.clone(),
+        ..Registration::default()
     }
 }
 

@@ -35,6 +35,15 @@ impl Registration {
         Ok((pulsar, (it.http_url.as_deref(), it.http_url_tls.as_deref())))
     }
 
+    /// Its address for a Kafka client that came to a listener's port, or else to one with or without TLS.
+    pub fn kafka_address_at(&self, listener: Option<&str>, is_tls: bool) -> Option<&str> {
+        match listener {
+            Some(name) => self.kafka_listeners.iter().find(|it| it.name == name).map(|it| it.address.as_str()),
+            None if is_tls == self.service_urls().1.is_some() => self.kafka_address.as_deref(),
+            None => self.plain_kafka_address.as_deref().filter(|_| !is_tls),
+        }
+    }
+
     pub fn has_listener(&self, listener: &str) -> bool {
         listener.is_empty() || self.listeners.iter().any(|it| it.name == listener)
     }
