@@ -5,7 +5,8 @@ use std::time::Duration;
 use geminga_auth::Guard;
 use geminga_ledger::Policy;
 use geminga_model::{Location, Quorum};
-use geminga_rpc::broker::AdvertisedListener;
+use geminga_objects::Objects;
+use geminga_rpc::broker::{AdvertisedListener, KafkaListener};
 use geminga_topic::{TopicConfig, Tracing};
 
 use crate::Error;
@@ -15,6 +16,9 @@ const MIN_MEMORY_BYTES: usize = 4 << 20;
 const MIN_SEGMENT_BYTES: u64 = 1 << 10;
 const BALANCE_INTERVALS: std::ops::RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::from_secs(3600);
 const MIN_IDLE: Duration = Duration::from_secs(1);
+const FLUSH_INTERVALS: std::ops::RangeInclusive<Duration> = Duration::from_millis(1)..=Duration::from_secs(10);
+const FLUSH_BYTES: std::ops::RangeInclusive<usize> = 1 << 10..=geminga_stream::MAX_FLUSH_BYTES;
+const COLLECT_INTERVALS: std::ops::RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::from_secs(3600);
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -45,6 +49,12 @@ pub struct Config {
     /// How many have series of their own at `/metrics`.
     pub metrics_max_topics: usize,
     pub metrics_max_subscriptions: usize,
+    /// Without it, the broker has no stream topics.
+    pub objects: Option<Objects>,
+    pub streams: geminga_stream::Config,
+    /// For Kafka's requests, and as much again for what they fetch.
+    pub kafka_memory_bytes: usize,
+    pub kafka_listeners: Vec<KafkaListener>,
 }
 
 impl Config {
@@ -70,6 +80,10 @@ impl Config {
             balance_interval: Some(Duration::from_secs(10)),
             metrics_max_topics: 1000,
             metrics_max_subscriptions: 2000,
+            objects: None,
+            streams: geminga_stream::Config::default(),
+            kafka_memory_bytes: geminga_kafka::Config::default().memory_bytes,
+            kafka_listeners: Vec::new(),
         }
     }
 
@@ -86,6 +100,14 @@ impl Config {
             format!("the balance interval is {interval:?}, and must be from 100ms to 1h")
         } else if self.max_connections == 0 {
             "the connection limit is 0, and must be at least 1".into()
+        } else if !FLUSH_INTERVALS.contains(&self.streams.flush_interval) {
+            format!("the flush interval is {:?}, and must be from 1ms to 10s", self.streams.flush_interval)
+        } else if !FLUSH_BYTES.contains(&self.streams.flush_bytes) {
+            format!("the flush size is {} bytes, and must be from 1 KiB to 32 MiB", self.streams.flush_bytes)
+        } else if !COLLECT_INTERVALS.contains(&self.streams.collect_interval) {
+            format!("the collect interval is {:?}, and must be from 100ms to 1h", self.streams.collect_interval)
+        } else if self.kafka_memory_bytes < MIN_MEMORY_BYTES {
+            format!("the Kafka memory is {} bytes, and must be at least 4 MiB", self.kafka_memory_bytes)
         } else {
             return Ok(());
         };

@@ -1,4 +1,4 @@
-//! Owns bundles, and serves Pulsar's protocol and admin API. Holds no data on disk.
+//! Owns bundles, and serves Pulsar's protocol, Kafka's, and the admin API. Holds no data on disk.
 
 mod admin;
 mod balance;
@@ -15,10 +15,11 @@ mod quotas;
 mod readiness;
 mod schemas;
 mod service;
+mod streaming;
 mod sweep;
 mod topics;
 mod usage;
 
 pub use config::Config;
-pub use geminga_rpc::broker::AdvertisedListener;
+pub use geminga_rpc::broker::{AdvertisedListener, KafkaListener};
 pub use service::{Broker, Error, Listeners, start};

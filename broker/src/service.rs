@@ -19,6 +19,7 @@ use crate::metrics::Metrics;
 use crate::migration::Migrations;
 use crate::ownership::{self, Ownership};
 use crate::quotas::Quotas;
+use crate::streaming::Streaming;
 use crate::topics::Topics;
 use crate::usage::Usage;
 use crate::{Config, admin};
@@ -34,11 +35,15 @@ pub enum Error {
     Meta(#[from] geminga_meta::Error),
     #[error(transparent)]
     Ledger(#[from] geminga_ledger::Error),
+    #[error(transparent)]
+    Stream(#[from] geminga_stream::Error),
 }
 
 pub struct Listeners {
     pub pulsar: Listener,
     pub peer: Listener,
+    /// It needs an object store.
+    pub kafka: Option<Listener>,
 }
 
 /// What every part of a broker can reach.
@@ -54,6 +59,8 @@ pub(crate) struct Shared {
     pub following: Following,
     pub ownership: Ownership,
     pub topics: Topics,
+    /// None without an object store.
+    pub streaming: Option<Streaming>,
     pub schemas: Arc<geminga_schema::Store>,
     pub migrations: Migrations,
     pub connections: Connections,
@@ -71,6 +78,9 @@ pub struct Broker {
 /// Waits for the metastore, and joins the cluster.
 pub async fn start(config: Config, meta: Meta, node: Node, listeners: Listeners) -> Result<Broker, Error> {
     config.check()?;
+    if listeners.kafka.is_some() && config.objects.is_none() {
+        return Err(Error::Config("a Kafka port needs an object store: add --object-store".into()));
+    }
     if let Some(warning) = config.placement().warning().filter(|_| config.default_quorum != Quorum::SINGLE) {
         tracing::warn!("the default quorum is not safe: {warning}");
     }
@@ -83,6 +93,7 @@ pub async fn start(config: Config, meta: Meta, node: Node, listeners: Listeners)
         migrations: Migrations::start(&meta, &node, &config.location.zone).await?,
         quotas: Quotas::start(&meta, &node).await?,
         usage: Usage::start(&meta, &cluster.name).await?,
+        streaming: Streaming::start(&config, &meta, &cluster, &ledgers, &node).await?,
         ownership: Ownership::start(&meta, &node, registration).await?,
         links: Links::new(catalog.clusters(), &node.dialer),
         following: Following::new(),
@@ -100,6 +111,7 @@ pub async fn start(config: Config, meta: Meta, node: Node, listeners: Listeners)
     };
     let shared = Arc::new(shared);
     shared.show_topics();
+    shared.meet_neighbours();
     Ok(Broker { shared, listeners })
 }
 
@@ -135,11 +147,15 @@ impl Broker {
                 tracing::warn!("the handover did not finish in time; other brokers take over when the lease ends");
             }
             shared.ownership.drop_all();
+            shared.finish_streams().await;
             Ok(())
         };
         // Each has a task of its own, so that a heartbeat never waits behind other work.
         let mut background = tokio::task::JoinSet::new();
         background.spawn(shared.clone().accept(listeners.pulsar));
+        if let Some(listener) = listeners.kafka {
+            background.spawn(shared.clone().accept_kafka(listener));
+        }
         background.spawn(shared.clone().serve_peers(listeners.peer));
         background.spawn(shared.clone().watch_peers());
         background.spawn(shared.clone().follow_owners());

@@ -7,6 +7,7 @@ mod binary;
 mod coordinator;
 mod directory;
 mod error;
+mod kafka;
 mod line;
 mod operations;
 mod placement;

@@ -62,7 +62,10 @@ pub(crate) struct Shared {
     pub metrics: Metrics,
 }
 
-pub struct Lookup(Arc<Shared>);
+pub struct Lookup {
+    shared: Arc<Shared>,
+    kafka: Option<Listener>,
+}
 
 /// A lookup node that asks nobody who they are.
 pub async fn start(config: Config, meta: Meta, node: Node) -> Result<Lookup, geminga_meta::Error> {
@@ -83,7 +86,7 @@ pub async fn start_guarded(
     let (counter, gauge) =
         (|name, help| node.metric(IntCounter::new(name, help)), |name, help| node.metric(IntGauge::new(name, help)));
     let metrics = Metrics {
-        queries: counter("geminga_lookup_queries_total", "Questions in Pulsar's binary protocol"),
+        queries: counter("geminga_lookup_queries_total", "Questions in Pulsar's binary protocol, and in Kafka's"),
         connections: gauge("geminga_lookup_connections", "Open client connections"),
         routes: gauge("geminga_lookup_routes", "Routes of tenants and namespaces"),
         is_coordinator: gauge("geminga_lookup_coordinator", "1 on the node that coordinates migrations"),
@@ -94,20 +97,29 @@ pub async fn start_guarded(
         unreachable_clusters: gauge("geminga_lookup_unreachable_clusters", "Clusters of which no broker answers"),
     };
     let members = Mutex::default();
-    Ok(Lookup(Arc::new(Shared { config, guard, node, meta, directory, jobs, session, members, metrics })))
+    let shared = Arc::new(Shared { config, guard, node, meta, directory, jobs, session, members, metrics });
+    Ok(Lookup { shared, kafka: None })
 }
 
 impl Lookup {
     /// The admin API, and lookup over HTTP. They go inside [`Guard::protect`].
     pub fn routes(&self) -> Router {
-        crate::admin::routes(self.0.clone())
+        crate::admin::routes(self.shared.clone())
+    }
+
+    /// Makes it a bootstrap address for Kafka's clients too.
+    pub fn with_kafka(self, kafka: Option<Listener>) -> Self {
+        Self { kafka, ..self }
     }
 
     /// Serves Pulsar's clients until the node is told to shut down.
     pub async fn run(self, listener: Listener) {
-        let (shared, mut background) = (self.0, JoinSet::new());
+        let (shared, mut background) = (self.shared, JoinSet::new());
         tracing::info!("serving {}", listener.service_urls().0);
         background.spawn(shared.clone().accept(listener));
+        if let Some(listener) = self.kafka {
+            background.spawn(shared.clone().accept_kafka(listener));
+        }
         background.spawn(shared.clone().keep_gateways());
         background.spawn(shared.clone().stand_for_coordinator());
         background.spawn(shared.clone().announce());

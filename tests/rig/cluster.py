@@ -38,6 +38,7 @@ class Cluster(Service):
     def start_up(self, *flags):
         layout = self.local("up", *flags)
         self.service_url, self.admin_url = layout["service_url"], layout["admin_url"]
+        self.kafka_bootstrap = layout.get("kafka_bootstrap")
 
     def layout(self):
         return json.loads((self.dir / "cluster.json").read_text())

@@ -60,7 +60,7 @@ class Region(Cluster):
     def directly(self, name):
         """One cluster by its own URLs, as a client sees it that has never heard of the region."""
         [urls] = [cluster for cluster in self.layout()["clusters"] if cluster["name"] == name]
-        service = Service(urls["service_url"], urls["admin_url"])
+        service = Service(urls["service_url"], urls["admin_url"], urls["kafka_bootstrap"])
         try:
             yield service
         finally:

@@ -67,6 +67,16 @@ class Secured:
         self.clients.append(pulsar.Client(url or self.service_url, **usual | options))
         return self.clients[-1]
 
+    def sasl(self, role, namespace, **claims):
+        """The options with which librdkafka signs in."""
+        return {
+            "security.protocol": "SASL_SSL",
+            "ssl.ca.location": self.ca,
+            "sasl.mechanism": "PLAIN",
+            "sasl.username": namespace,
+            "sasl.password": f"token:{self.token(role, **claims)}",
+        }
+
     def tls(self):
         return ssl.create_default_context(cafile=self.ca)
 
@@ -116,8 +126,10 @@ class SecureStandalone(Secured, Service):
     def __init__(self, folder):
         self.folder, self.secrets = folder, folder / "secrets"
         self.secrets.mkdir()
-        self.port, self.http_port = spare_ports(2)
-        super().__init__(f"pulsar+ssl://localhost:{self.port}", f"https://localhost:{self.http_port}")
+        self.port, self.http_port, self.kafka_port = spare_ports(3)
+        super().__init__(
+            f"pulsar+ssl://localhost:{self.port}", f"https://localhost:{self.http_port}", f"localhost:{self.kafka_port}"
+        )
         geminga("certs", "create-ca", "--out", self.secrets / "ca")
         self.issue("server", "--host", "localhost")
         geminga("tokens", "create-secret-key", "--out", self.secrets / "token.key")
@@ -131,7 +143,7 @@ class SecureStandalone(Secured, Service):
         files = {"tls-cert": "server.pem", "tls-key": "server.key", "token-secret-key": "token.key"}
         args = [f"--{flag}={self.secrets / name}" for flag, name in files.items()]
         args += ["--superusers=admin", "--audit-dir", self.folder / "audit", "--data-dir", self.folder / "data"]
-        args += ["--port", self.port, "--http-port", self.http_port, *flags]
+        args += ["--port", self.port, "--http-port", self.http_port, "--kafka-port", self.kafka_port, *flags]
         self.process = Process(self.folder / "standalone.log", "standalone", *args)
         self.process.until("standalone is healthy", lambda: self.request("GET", "brokers/health").text == "ok")
         return self.furnish("shop", ["standalone"])

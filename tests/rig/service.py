@@ -11,8 +11,8 @@ serial = itertools.count()
 
 
 class Service:
-    def __init__(self, service_url, admin_url):
-        self.service_url, self.admin_url = service_url, admin_url
+    def __init__(self, service_url, admin_url, kafka_bootstrap=None):
+        self.service_url, self.admin_url, self.kafka_bootstrap = service_url, admin_url, kafka_bootstrap
         self.clients = []
 
     def connect(self, url=None, timeout_seconds=PATIENCE_SECONDS):

@@ -8,9 +8,13 @@ from rig.service import Service
 class Standalone(Service):
     def __init__(self, folder, *flags, ports=None):
         self.port, http_port = ports or spare_ports(2)
-        super().__init__(f"pulsar://localhost:{self.port}", f"http://localhost:{http_port}")
+        self.kafka_port = next(port for port in spare_ports(3) if port not in (self.port, http_port))
+        super().__init__(
+            f"pulsar://localhost:{self.port}", f"http://localhost:{http_port}", f"localhost:{self.kafka_port}"
+        )
         self.data_dir = folder / "data"
-        args = ["standalone", "--data-dir", self.data_dir, "--port", self.port, "--http-port", http_port, *flags]
+        args = ["standalone", "--data-dir", self.data_dir, "--port", self.port, "--http-port", http_port]
+        args += ["--kafka-port", self.kafka_port, *flags]
         self.process = Process(folder / "standalone.log", *args)
 
     def wait(self):

@@ -18,6 +18,7 @@ use super::answer::Refusal;
 use crate::catalog::not_found;
 use crate::catalog::records::Namespace;
 use crate::service::Shared;
+use crate::streaming::Streaming;
 
 #[derive(Clone)]
 pub(crate) struct Call {
@@ -111,6 +112,13 @@ impl Call {
         let name = self.namespace_name()?;
         let found = self.shared.catalog.namespace(&name).map_err(|_| Refusal::not_found("Namespace does not exist"))?;
         Ok((name, found.0, found.1))
+    }
+
+    /// The engine of stream topics.
+    #[allow(dead_code)]
+    pub fn streaming(&self) -> Result<&Streaming, Refusal> {
+        let lacking = || Refusal::invalid("this broker has no stream topics: start it with --object-store");
+        self.shared.streaming.as_ref().ok_or_else(lacking)
     }
 
     /// The topic's name. Its namespace exists.

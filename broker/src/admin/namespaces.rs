@@ -5,6 +5,7 @@ use geminga_admin::shape::{Field, Shape};
 use geminga_meta::Txn;
 use geminga_migrate::{Stage, forget_namespace, move_key};
 use geminga_model::Domain;
+use geminga_stream::keys as stream_keys;
 use http::Method;
 use serde_json::{Value, json};
 
@@ -101,11 +102,14 @@ async fn delete(call: Call) -> Answer {
         migration::check_deletion(&call)?;
         let unchanged = Txn::new().if_version(&key, version).if_version(move_key(name.as_str()), moved);
         let topics = call.shared.catalog.topics(&name).await?;
-        if !call.flag("force") && (!topics.is_empty() || !call.shared.catalog.partitioned_in(&name).is_empty()) {
+        let streams = call.shared.catalog.streams(name.as_str()).await?;
+        let is_empty = topics.is_empty() && streams.is_empty();
+        if !call.flag("force") && (!is_empty || !call.shared.catalog.partitioned_in(&name).is_empty()) {
             return Err(Refusal::conflict("Cannot delete non empty namespace"));
         }
-        if topics.is_empty() {
-            let mut txn = unchanged;
+        if is_empty {
+            let mut txn = unchanged.if_empty(stream_keys::topics(&name));
+            txn = txn.delete_prefix(geminga_kafka::groups::prefix(&name)).delete_prefix(stream_keys::deletions(&name));
             if !call.flag("force") {
                 txn = txn.if_empty(records::partitioned_prefix(&name));
             }
@@ -115,6 +119,11 @@ async fn delete(call: Call) -> Answer {
         } else if namespace.deleting {
             let deletions = topics.iter().map(|topic| call.to(Method::DELETE, topic_path(topic), "force=true"));
             answer_all(deletions.collect()).await.into_iter().try_for_each(topics::unless_gone)?;
+            for stream in streams {
+                let txn = unchanged.clone().if_version(stream.key(), stream.version).and(stream.removal());
+                _ = call.shared.meta.commit(txn).await?;
+            }
+            call.shared.catalog.catch_up().await;
         } else {
             call.commit(unchanged.put(key, encode(&Namespace { deleting: true, ..(*namespace).clone() }))).await?;
         }

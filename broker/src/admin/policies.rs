@@ -2,7 +2,7 @@
 
 use geminga_admin::policies::{Effect, Endpoint, Input, Level, Policies, Policy, Rejection, TABLE, find, keys};
 use geminga_meta::Txn;
-use geminga_model::TopicName;
+use geminga_model::{Domain, TopicName};
 use http::{Method, StatusCode};
 use serde_json::{Value, json};
 
@@ -200,8 +200,23 @@ async fn holder(call: &Call) -> Result<(TopicName, String), Refusal> {
     } else if catalog.exists(&topic).await? {
         Ok((topic.clone(), geminga_topic::keys::record(&topic)))
     } else {
-        Err(not_found(&topic).into())
+        let key = holder_of_grants(call, &topic).await?.ok_or_else(|| not_found(&topic))?;
+        Ok((topic, key))
     }
+}
+
+/// A stream topic has the grants on its name, and no other policy. They outlast it, until they are revoked.
+async fn holder_of_grants(call: &Call, topic: &TopicName) -> Result<Option<String>, Refusal> {
+    let is_about_grants = call.path.split('/').filter(|part| !part.is_empty()).nth(6) == Some("permissions");
+    if !is_about_grants || topic.domain() != Domain::Persistent {
+        return Ok(None);
+    }
+    let stream = geminga_stream::keys::topic(topic.namespace(), topic.local());
+    if call.shared.meta.get(&stream).await?.is_some() {
+        return Ok(Some(stream));
+    }
+    let is_left = call.shared.catalog.topic_policies(topic).1 > 0 && call.method != Method::POST;
+    Ok(is_left.then(|| records::topic_policies_key(topic)))
 }
 
 /// The policies that are set on the call's namespace or topic itself.

@@ -15,8 +15,8 @@ use geminga_pulsar::proto::ServerError;
 use geminga_topic::{Error, keys, wall_clock_ms};
 use tokio::sync::OwnedMutexGuard;
 
-use super::Catalog;
 use super::records::{self, Partitioned, encode};
+use super::{Catalog, granted_as};
 
 const MAX_PARTITIONS_PER_COMMIT: usize = 500;
 
@@ -99,7 +99,7 @@ impl Catalog {
                     return Err(not_found(topic));
                 }
                 (txn, room) = (txn.if_version(records::partitioned_key(&parent), version), u32::from(version == 0));
-            } else {
+            } else if !self.has_grants_of_stream(topic).await? {
                 // An inactive topic's policies are deleted just after it, so a crash may have left some.
                 txn = txn.delete(records::topic_policies_key(topic));
             }
@@ -207,7 +207,10 @@ impl Catalog {
                 .collect()
         });
         let partitioned = partitioned.iter().filter(|it| counts(it)).filter_map(|it| self.partitioned(it));
-        Ok(plain + partitioned.map(|(it, _)| u64::from(it.partitions)).sum::<u64>())
+        let partitioned: u64 = partitioned.map(|(it, _)| u64::from(it.partitions)).sum();
+        let mut streams = self.streams(scope).await?;
+        streams.retain(|it| counts(&granted_as(&it.namespace, &it.name)));
+        Ok(plain + partitioned + streams.iter().map(|it| u64::from(it.partitions)).sum::<u64>())
     }
 
     /// Whether a plain topic or a partition has this name.
@@ -224,7 +227,7 @@ impl Catalog {
     }
 
     /// The partitions of a topic that a client creates; none if clients may not.
-    fn automatic_partitions(&self, topic: &TopicName) -> Option<u32> {
+    pub fn automatic_partitions(&self, topic: &TopicName) -> Option<u32> {
         let Some(policy) = self.policies(topic).get(&TOPIC_CREATION) else { return Some(0) };
         let partitions = policy.default_num_partitions.filter(|_| topic.as_partition().is_none());
         policy.allow_auto_topic_creation.then(|| partitions.and_then(|count| count.try_into().ok()).unwrap_or(0))

@@ -10,6 +10,7 @@ mod placement;
 pub(crate) mod records;
 mod regions;
 mod settings;
+mod streams;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
@@ -29,6 +30,7 @@ use records::{Namespace, Partitioned, Record, ResourceQuota, encode};
 pub(crate) use regions::{Clusters, MAX_REMOTES};
 use serde_json::json;
 pub(crate) use settings::Settings;
+pub(crate) use streams::{any_topic, granted_as};
 use tokio::sync::watch;
 
 use crate::Config;

@@ -12,9 +12,9 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use geminga_admin::catalog::OWNERS;
-use geminga_meta::{KeyValue, LeaseId, Meta, Mirror, Session, Txn};
+use geminga_meta::{KeyValue, LeaseId, Meta, Mirror, Revision, Session, Txn};
 use geminga_model::Epoch;
-use geminga_node::{CancellationToken, Node};
+use geminga_node::{CancellationToken, Listener, Node, address_of};
 use geminga_rpc::broker::{REGISTRATION_PREFIX, Registration};
 use geminga_topic::Error;
 pub(crate) use lookup::Owner;
@@ -34,6 +34,8 @@ pub(crate) fn owner_key(bundle: &Bundle) -> String {
 
 pub(crate) fn registration(config: &Config, listeners: &Listeners) -> Registration {
     let (service_url, plain_service_url) = listeners.pulsar.service_urls();
+    let kafka = listeners.kafka.as_ref().map(Listener::service_urls);
+    let address = |url: &String| address_of(url).to_owned();
     Registration {
         name: config.name.clone(),
         service_url,
@@ -45,7 +47,10 @@ pub(crate) fn registration(config: &Config, listeners: &Listeners) -> Registrati
         rack: config.location.rack.clone(),
         leaving: false,
         listeners: config.advertised_listeners.clone(),
-        ..Registration::default()
+        has_streams: config.objects.is_some(),
+        kafka_address: kafka.as_ref().map(|(url, _)| address(url)),
+        plain_kafka_address: kafka.as_ref().and_then(|(_, plain)| plain.as_ref().map(address)),
+        kafka_listeners: config.kafka_listeners.clone(),
     }
 }
 
@@ -145,6 +150,16 @@ impl Ownership {
     /// The live brokers, by session.
     pub fn brokers(&self) -> BTreeMap<LeaseId, Arc<Registration>> {
         self.brokers.read(|all| all.values().cloned().collect())
+    }
+
+    /// Changes whenever the live brokers do.
+    pub fn brokers_revision(&self) -> Revision {
+        *self.brokers.changes().borrow()
+    }
+
+    /// Whether another broker has just answered a heartbeat.
+    pub fn hears(&self, session: LeaseId) -> bool {
+        self.peers.is_responsive(session)
     }
 
     /// Another broker's work a second.

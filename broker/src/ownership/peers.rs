@@ -82,6 +82,7 @@ impl Peer for Responder {
 impl Shared {
     pub(crate) async fn serve_peers(self: Arc<Self>, listener: Listener) {
         let server = grpc_server().add_service(crate::migration::service(self.clone()));
+        let server = server.add_service(crate::streaming::service(self.clone()));
         let server = server.add_service(PeerServer::new(Responder(self)));
         if let Err(cause) = server.serve_with_incoming(listener.into_grpc_incoming()).await {
             tracing::error!("the peer port has stopped: {cause}");

@@ -3,16 +3,18 @@
 mod pools;
 mod share;
 mod storage;
+mod streams;
 
 use std::collections::BTreeSet;
 
 use geminga_admin::policies::keys::{TOTAL_DISPATCH_RATE, TOTAL_PUBLISH_RATE};
 use geminga_admin::quota::Quota;
 use geminga_meta::{Error, Meta, Mirror};
-use geminga_model::TopicName;
+use geminga_model::{NamespaceName, TopicName};
 use geminga_node::Node;
-use geminga_topic::{Limit, TopicConfig};
+use geminga_topic::{Bucket, Limit, TopicConfig};
 use pools::Pools;
+pub(crate) use streams::{Direction, StreamRates};
 use tokio::sync::watch;
 
 use crate::catalog::records::{QUOTAS, decode, quota_key};
@@ -42,6 +44,11 @@ impl Quotas {
         self.tenants.read(|all| all.get(&quota_key(tenant)).copied()).unwrap_or_default()
     }
 
+    /// Whether a tenant has reached its cap on storage.
+    pub fn is_full(&self, tenant: &str) -> bool {
+        self.full.borrow().contains(tenant)
+    }
+
     /// Told whenever a quota changes, and whenever a tenant fills its storage or frees some.
     pub fn changes(&self) -> watch::Receiver<BTreeSet<String>> {
         self.full.subscribe()
@@ -51,8 +58,20 @@ impl Quotas {
 impl Shared {
     /// What a topic's policies say, and what its namespace and its tenant allow.
     pub(crate) fn topic_config(&self, topic: &TopicName) -> TopicConfig {
-        let (mut config, namespace, tenant) =
-            (self.catalog.config(topic), topic.namespace(), topic.namespace().tenant());
+        let (mut config, tenant) = (self.catalog.config(topic), topic.namespace().tenant());
+        config.replication = self.replication(topic);
+        [config.rates.shared_publish, config.rates.shared_dispatch] = self.shared_rates(topic.namespace());
+        if let Some(cap_bytes) = self.quotas.of(tenant).storage_bytes {
+            let segment_bytes = (cap_bytes / SEGMENTS_PER_CAP).max(MIN_CAPPED_SEGMENT_BYTES);
+            config.max_segment_bytes = config.max_segment_bytes.min(segment_bytes);
+            config.reached_storage_cap = self.quotas.is_full(tenant).then_some(cap_bytes);
+        }
+        config
+    }
+
+    /// The buckets of a namespace and its tenant: for what is sent, and for what is delivered.
+    fn shared_rates(&self, namespace: &NamespaceName) -> [Vec<Bucket>; 2] {
+        let tenant = namespace.tenant();
         let (quota, record) = (self.quotas.of(tenant), self.catalog.namespace(namespace).ok());
         let policies = record.as_ref().map(|(record, _)| &record.policies);
         let buckets = |direction, of_namespace: Option<_>, of_tenant| {
@@ -63,22 +82,17 @@ impl Shared {
             };
             scopes.into_iter().filter_map(bucket).collect()
         };
-        config.replication = self.replication(topic);
-        config.rates.shared_publish = buckets(
-            "publish",
-            policies.and_then(|it| it.get(&TOTAL_PUBLISH_RATE)).map(|rate| rate.allowance()),
-            [quota.publish_messages_per_second, quota.publish_bytes_per_second],
-        );
-        config.rates.shared_dispatch = buckets(
-            "dispatch",
-            policies.and_then(|it| it.get(&TOTAL_DISPATCH_RATE)).map(|rate| rate.allowance()),
-            [quota.dispatch_messages_per_second, quota.dispatch_bytes_per_second],
-        );
-        if let Some(cap_bytes) = quota.storage_bytes {
-            let segment_bytes = (cap_bytes / SEGMENTS_PER_CAP).max(MIN_CAPPED_SEGMENT_BYTES);
-            config.max_segment_bytes = config.max_segment_bytes.min(segment_bytes);
-            config.reached_storage_cap = self.quotas.full.borrow().contains(tenant).then_some(cap_bytes);
-        }
-        config
+        [
+            buckets(
+                "publish",
+                policies.and_then(|it| it.get(&TOTAL_PUBLISH_RATE)).map(|rate| rate.allowance()),
+                [quota.publish_messages_per_second, quota.publish_bytes_per_second],
+            ),
+            buckets(
+                "dispatch",
+                policies.and_then(|it| it.get(&TOTAL_DISPATCH_RATE)).map(|rate| rate.allowance()),
+                [quota.dispatch_messages_per_second, quota.dispatch_bytes_per_second],
+            ),
+        ]
     }
 }

@@ -1,7 +1,7 @@
 //! Finds out which tenants have reached their caps on storage.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use crate::catalog::records::QUOTAS;
@@ -13,9 +13,14 @@ impl Shared {
     pub(crate) async fn follow_quotas(self: Arc<Self>) {
         let (quotas, mut changes, mut has_changed) = (&self.quotas, self.quotas.tenants.changes(), true);
         loop {
+            let streams = LazyLock::new(|| self.stream_sizes());
+            let held = |tenant: &str| {
+                let of_streams = streams.iter().filter(|(it, _)| it.tenant() == tenant).map(|(_, bytes)| bytes);
+                self.usage.sizes.of_tenant(tenant) + of_streams.sum::<u64>()
+            };
             let full: BTreeSet<_> = quotas.tenants.read(|all| {
                 let caps = all.iter().filter_map(|(key, it)| Some((key.strip_prefix(QUOTAS)?, it.storage_bytes?)));
-                let reached = caps.filter(|&(tenant, cap_bytes)| self.usage.sizes.of_tenant(tenant) >= cap_bytes);
+                let reached = caps.filter(|&(tenant, cap_bytes)| held(tenant) >= cap_bytes);
                 reached.map(|(tenant, _)| tenant.to_owned()).collect()
             });
             let before = quotas.full.borrow().clone();

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use books::Books;
 pub(crate) use books::forget_tenant;
-use geminga_admin::usage::Hour;
+use geminga_admin::usage::{Hour, Traffic};
 use geminga_meta::{Error, Meta};
 use geminga_model::{NamespaceName, TopicName};
 use geminga_topic::{Meter, wall_clock_ms};
@@ -46,6 +46,11 @@ impl Usage {
             sizes: Sizes::start(meta).await?,
             report_turns: Semaphore::new(MAX_REPORTS_AT_ONCE),
         })
+    }
+
+    /// For stream topics, which have no owner to keep a meter.
+    pub fn count(&self, namespace: &NamespaceName, traffic: Traffic) {
+        self.books.count(namespace, Hour::holding(wall_clock_ms()), || traffic);
     }
 
     /// Takes a topic's counts. Its size is saved if it has changed much, if no message has come, or if `is_exact`.
@@ -115,7 +120,11 @@ impl Shared {
         self.usage.sizes.forget_absent(&self.migrations).await;
         let hour = Hour::holding(wall_clock_ms());
         let before = std::mem::take(peaks);
+        let mut held = self.stream_sizes();
         for (namespace, bytes) in self.usage.sizes.by_namespace() {
+            *held.entry(namespace).or_default() += bytes;
+        }
+        for (namespace, bytes) in held {
             let booked = before.get(&namespace).filter(|(at, _)| *at == hour).map_or(0, |&(_, peak)| peak);
             if bytes > booked {
                 self.usage.books.hold(&namespace, hour, bytes);

@@ -1,17 +1,19 @@
 //! `geminga broker`: one node that serves clients.
 
+use std::path::Path;
 use std::time::Duration;
 
+use anyhow::ensure;
 use geminga_autorecovery::{Answers, wall_clock_ms};
 use geminga_broker::{Config, Listeners};
 use geminga_meta::Meta;
 use geminga_model::Quorum;
 use geminga_node::Node;
 
-use crate::server::{AccessArgs, LateRoutes, ListenerArgs, MetastoreArgs, RoleArgs, Server};
+use crate::server::{AccessArgs, LateRoutes, ListenerArgs, MetastoreArgs, ObjectArgs, RoleArgs, Server};
 use crate::values;
 
-/// Run one broker, which serves Pulsar clients and the admin API, and keeps nothing on disk
+/// Run one broker, which serves Pulsar and Kafka clients and the admin API, and keeps nothing on disk
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:
   geminga broker --zone a --metastore meta-a:7100,meta-b:7100,meta-c:7100 --bind 0.0.0.0 --advertise broker-a1 \\
@@ -29,6 +31,9 @@ pub struct Args {
     /// Port for the other brokers
     #[arg(long, value_name = "PORT", default_value_t = 6660)]
     peer_port: u16,
+    /// Port for Kafka clients; it needs --object-store [default: none]
+    #[arg(long, value_name = "PORT")]
+    kafka_port: Option<u16>,
     /// Ensemble, write quorum and ack quorum, where a namespace sets none
     #[arg(long, value_name = "E-QW-QA", default_value_t = Quorum::DEFAULT)]
     default_quorum: Quorum,
@@ -40,6 +45,8 @@ pub struct Args {
     balance_interval: Duration,
     #[command(flatten)]
     tuning: Tuning,
+    #[command(flatten)]
+    streams: StreamArgs,
     #[command(flatten)]
     listeners: ListenerArgs,
     #[command(flatten)]
@@ -63,7 +70,7 @@ pub struct Tuning {
     /// Memory for messages in flight: half for sends without a receipt, half for deliveries
     #[arg(long, value_name = "SIZE", default_value = "256MiB", value_parser = values::size)]
     message_memory: u64,
-    /// Most connections from Pulsar clients
+    /// Most connections from Pulsar clients, and as many from Kafka clients
     #[arg(long, value_name = "N", default_value_t = 10_000)]
     pub max_connections: u32,
     /// Size at which a topic begins its next segment; space is freed a segment at a time
@@ -80,9 +87,49 @@ pub struct Tuning {
     metrics_max_subscriptions: u32,
 }
 
+/// The flags of stream topics, which `standalone` has too.
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Stream topics")]
+pub struct StreamArgs {
+    /// Longest that a record waits for its object to be written
+    #[arg(long, value_name = "DURATION", default_value = "200ms", value_parser = values::duration)]
+    stream_flush_interval: Duration,
+    /// Size at which an object is written sooner
+    #[arg(long, value_name = "SIZE", default_value = "4MiB", value_parser = values::size)]
+    stream_flush_size: u64,
+    /// Memory for recent objects
+    #[arg(long, value_name = "SIZE", default_value = "256MiB", value_parser = values::size)]
+    stream_cache_size: u64,
+    /// How often retention is applied, and objects that nothing refers to are deleted
+    #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = values::duration)]
+    stream_collect_interval: Duration,
+    /// Memory for Kafka's requests, and as much again for what they fetch
+    #[arg(long, value_name = "SIZE", default_value = "256MiB", value_parser = values::size)]
+    kafka_memory: u64,
+    #[command(flatten)]
+    pub objects: ObjectArgs,
+}
+
+fn fit(number: u64) -> usize {
+    usize::try_from(number).unwrap_or(usize::MAX)
+}
+
+impl StreamArgs {
+    /// Opens the store that the flags name, or else the directory `default`.
+    pub fn apply(&self, config: Config, default: Option<&Path>, node: &Node) -> anyhow::Result<Config> {
+        let streams = geminga_stream::Config {
+            flush_interval: self.stream_flush_interval,
+            flush_bytes: fit(self.stream_flush_size),
+            cache_bytes: fit(self.stream_cache_size),
+            collect_interval: self.stream_collect_interval,
+        };
+        let (objects, kafka_memory_bytes) = (self.objects.open(default, node)?, fit(self.kafka_memory));
+        Ok(Config { objects, streams, kafka_memory_bytes, ..config })
+    }
+}
+
 impl Tuning {
     pub fn apply(&self, config: Config) -> Config {
-        let fit = |number: u64| usize::try_from(number).unwrap_or(usize::MAX);
         Config {
             region: self.region.clone(),
             max_message_bytes: fit(self.max_message_size),
@@ -99,26 +146,33 @@ impl Tuning {
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let process = &args.role.process;
+    ensure!(
+        args.kafka_port.is_none() || args.streams.objects.object_store.is_some(),
+        "--kafka-port needs --object-store: an S3 bucket, or a directory that every broker of the cluster shares"
+    );
     process.secure_for_clients(&args.access, false)?;
     let guard = args.access.guard(process, args.tuning.max_connections)?;
-    let advertised_listeners = args.listeners.of_broker(process)?;
+    let (advertised_listeners, kafka_listeners) = (args.listeners.of_broker(process)?, args.listeners.for_kafka()?);
     let (pulsar, http) = args.access.listen(process, args.port, args.http_port).await?;
     let pulsar = args.listeners.listen(process, pulsar).await?;
     let peer = process.listen("--peer-port", args.peer_port).await?;
+    let kafka = args.listeners.listen_for_kafka(process, args.kafka_port).await?;
     let (name, routes) = (args.role.name(&pulsar), LateRoutes::default());
     let router = args.listeners.imply(routes.router(), &http);
     let server = Server::start("broker", &name, args.role.dialer(), http, router)?;
     let config = args.tuning.apply(Config {
         guard,
         advertised_listeners,
+        kafka_listeners,
         plain_http_url: server.plain_http_url.clone(),
         default_quorum: args.default_quorum,
         balance_interval: Some(args.balance_interval).filter(|interval| !interval.is_zero()),
         min_fault_domains: args.min_fault_domains.into(),
         ..Config::new(name, args.role.location(), server.http_url.clone())
     });
+    let config = args.streams.apply(config, None, &server.node)?;
     let (meta, node) = (args.metastore.connect(&server.node.dialer)?, server.node.clone());
-    server.run(serve(config, meta, args.metastore.metastore, node, Listeners { pulsar, peer }, routes)).await
+    server.run(serve(config, meta, args.metastore.metastore, node, Listeners { pulsar, peer, kafka }, routes)).await
 }
 
 /// Starts a broker, opens its admin routes, and runs it until `node.shutdown`.

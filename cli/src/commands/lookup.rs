@@ -20,7 +20,10 @@ pub struct Args {
     /// Port for the admin API, metrics and health
     #[arg(long, value_name = "PORT", default_value_t = 8080)]
     http_port: u16,
-    /// Most connections from Pulsar clients
+    /// Port at which Kafka clients may start [default: none]
+    #[arg(long, value_name = "PORT")]
+    kafka_port: Option<u16>,
+    /// Most connections from Pulsar clients, and as many from Kafka clients
     #[arg(long, value_name = "N", default_value_t = 50_000, value_parser = clap::value_parser!(u32).range(1..))]
     max_connections: u32,
     #[command(flatten)]
@@ -38,6 +41,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     args.listeners.advertised()?;
     let (pulsar, http) = args.access.listen(process, args.port, args.http_port).await?;
     let pulsar = args.listeners.listen(process, pulsar).await?;
+    let kafka = args.listeners.listen_for_kafka(process, args.kafka_port).await?;
     let (name, routes) = (args.role.name(&pulsar), LateRoutes::default());
     let router = args.listeners.imply(routes.router(), &http);
     let server = Server::start("lookup", &name, args.role.dialer(), http, router)?;
@@ -49,7 +53,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         let starting = geminga_lookup::start_guarded(config, guard.clone(), meta, node.clone());
         if let Some(lookup) = node.shutdown.run_until_cancelled(starting).await.transpose()? {
             routes.open(guard.protect(lookup.routes()));
-            lookup.run(pulsar).await;
+            lookup.with_kafka(kafka).run(pulsar).await;
         }
         Ok(())
     };

@@ -15,6 +15,7 @@ use crate::server::{AccessArgs, LateRoutes, ListenerArgs, ProcessArgs, Server};
 use crate::values;
 
 const NAME: &str = "standalone";
+const USUAL_KAFKA_PORT: u16 = 9092;
 const READY_POLL_INTERVAL: Duration = Duration::from_millis(2);
 
 /// Run everything in one process, with one copy of each message
@@ -34,6 +35,9 @@ pub struct Args {
     /// Port for the admin API, metrics and health
     #[arg(long, value_name = "PORT", default_value_t = 8080)]
     http_port: u16,
+    /// Port for Kafka clients [default: 9092, or none if that is taken]
+    #[arg(long, value_name = "PORT")]
+    kafka_port: Option<u16>,
     /// Name of the cluster, fixed at the first start
     #[arg(long, value_name = "NAME", default_value = NAME, value_parser = values::label("cluster"))]
     cluster: String,
@@ -43,6 +47,8 @@ pub struct Args {
     cluster_number: Option<ClusterNumber>,
     #[command(flatten)]
     broker: broker::Tuning,
+    #[command(flatten)]
+    streams: broker::StreamArgs,
     #[command(flatten)]
     bookie: bookie::Tuning,
     #[command(flatten)]
@@ -60,16 +66,19 @@ pub async fn run(mut args: Args) -> anyhow::Result<()> {
     args.process.secure_for_clients(&args.access, true)?;
     let guard = args.access.guard(&args.process, args.broker.max_connections)?;
     let advertised_listeners = args.listeners.of_broker(&args.process)?;
+    let kafka_listeners = args.listeners.for_kafka()?;
     let listeners = args.access.listen(&args.process, args.port, args.http_port).await;
     // A second start of the same command finds its ports taken too, and the directory is the better thing to name.
     let _lock = DataDirLock::acquire(&args.data_dir)?;
     let ((pulsar, http), routes) = (listeners?, LateRoutes::default());
     let pulsar = args.listeners.listen(&args.process, pulsar).await?;
+    let kafka = listen_for_kafka(&args).await?;
     let router = args.listeners.imply(routes.router(), &http);
     let server = Server::start(NAME, &args.cluster, Dialer::direct().as_node(args.process.tls()), http, router)?;
     let broker = args.broker.apply(geminga_broker::Config {
         guard,
         advertised_listeners,
+        kafka_listeners,
         plain_http_url: server.plain_http_url.clone(),
         default_quorum: Quorum::SINGLE,
         min_fault_domains: 1,
@@ -77,13 +86,27 @@ pub async fn run(mut args: Args) -> anyhow::Result<()> {
         ..geminga_broker::Config::new(NAME.into(), Location::new("local", "local")?, server.http_url.clone())
     });
     let node = server.node.clone();
-    server.run(serve(args, node, pulsar, broker, routes)).await
+    let broker = args.streams.apply(broker, Some(&args.data_dir.join("objects")), &node)?;
+    server.run(serve(args, node, pulsar, kafka, broker, routes)).await
+}
+
+/// A command line that does not mention Kafka starts even if something else has Kafka's port.
+async fn listen_for_kafka(args: &Args) -> anyhow::Result<Option<Listener>> {
+    let port = args.kafka_port.unwrap_or(USUAL_KAFKA_PORT);
+    match args.listeners.listen_for_kafka(&args.process, Some(port)).await {
+        Err(cause) if args.kafka_port.is_none() && !args.listeners.has_kafka_ports() => {
+            tracing::warn!("Kafka's clients are not served; choose another --kafka-port for them ({cause:#})");
+            Ok(None)
+        }
+        outcome => outcome,
+    }
 }
 
 async fn serve(
     args: Args,
     node: Node,
     pulsar: Listener,
+    kafka: Option<Listener>,
     broker: geminga_broker::Config,
     routes: LateRoutes,
 ) -> anyhow::Result<()> {
@@ -109,7 +132,7 @@ async fn serve(
     roles.start("bookie", |node| geminga_bookie::run(config, meta.clone(), node, listener)).await?;
 
     let urls = format!("{} and {http_url}", pulsar.service_urls().0);
-    let listeners = Listeners { pulsar, peer: inner_port().await? };
+    let listeners = Listeners { pulsar, kafka, peer: inner_port().await? };
     roles.start("broker", |node| broker::serve(broker, meta.clone(), addresses, node, listeners, routes)).await?;
 
     let config = geminga_autorecovery::Config::new(NAME.into(), location, http_url);

@@ -53,4 +53,7 @@ fn the_defaults_that_help_shows_are_those_of_the_roles() {
     assert_eq!(format!("{bookie:?}"), format!("{:?}", defaults::<super::bookie::Tuning>().apply(bookie.clone())));
     let broker = geminga_broker::Config::new("n".into(), location, "u".into());
     assert_eq!(format!("{broker:?}"), format!("{:?}", defaults::<super::broker::Tuning>().apply(broker.clone())));
+    let node = geminga_node::Node::new(geminga_node::Dialer::direct());
+    let with_flags = defaults::<super::broker::StreamArgs>().apply(broker.clone(), None, &node).unwrap();
+    assert_eq!(format!("{broker:?}"), format!("{with_flags:?}"));
 }

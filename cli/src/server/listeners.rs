@@ -7,7 +7,7 @@ use anyhow::{bail, ensure};
 use axum::Router;
 use axum::extract::Request;
 use axum::middleware::map_request;
-use geminga_broker::AdvertisedListener;
+use geminga_broker::{AdvertisedListener, KafkaListener};
 use geminga_node::{Listener, address_of};
 use http::{HeaderMap, header};
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
@@ -16,7 +16,8 @@ use super::ProcessArgs;
 use crate::values;
 
 const MAX_LISTENERS: usize = 16;
-const SCHEMES: [&str; 4] = ["pulsar", "pulsar+ssl", "http", "https"];
+const SCHEMES: [&str; 5] = ["pulsar", "pulsar+ssl", "http", "https", "kafka"];
+const KAFKA: usize = 4;
 const LOOKUP_PATH: &str = "/lookup/";
 const NAME_HEADER: &str = "x-pulsar-listenername";
 const NAME_PARAMETER: &str = "listenerName=";
@@ -26,12 +27,18 @@ const NAME_PARAMETER: &str = "listenerName=";
 #[command(next_help_heading = "Listeners")]
 pub struct ListenerArgs {
     /// Addresses for the clients that ask for a listener by name, as in outside:pulsar://broker-1.example.com:6650.
-    /// A name may have one each of pulsar://, pulsar+ssl://, http:// and https://
+    /// A name may have one each of pulsar://, pulsar+ssl://, http://, https:// and kafka://
     #[arg(long, value_name = "NAME:URL,...", value_delimiter = ',', value_parser = advertisement)]
     advertised_listeners: Vec<Advertisement>,
     /// More ports like --port, whose clients get that listener unless they name another
     #[arg(long, value_name = "NAME=PORT,...", value_delimiter = ',', value_parser = named_port)]
     listener_ports: Vec<(String, u16)>,
+    /// More ports like --kafka-port, whose clients get that listener's kafka:// addresses
+    #[arg(long, value_name = "NAME=PORT,...", value_delimiter = ',', value_parser = named_port)]
+    kafka_listener_ports: Vec<(String, u16)>,
+    /// Beside a --kafka-port with TLS, one for Kafka clients without it
+    #[arg(long, value_name = "PORT")]
+    plain_kafka_port: Option<u16>,
 }
 
 #[derive(Clone, Debug)]
@@ -67,7 +74,7 @@ impl ListenerArgs {
     /// The advertised listeners, in the order given.
     pub fn advertised(&self) -> anyhow::Result<Vec<AdvertisedListener>> {
         let mut all = Vec::<AdvertisedListener>::new();
-        for Advertisement { name, scheme, url } in &self.advertised_listeners {
+        for Advertisement { name, scheme, url } in self.advertised_listeners.iter().filter(|it| it.scheme != KAFKA) {
             let index = all.iter().position(|it| it.name == *name).unwrap_or_else(|| {
                 all.push(AdvertisedListener { name: name.clone(), ..Default::default() });
                 all.len() - 1
@@ -97,6 +104,49 @@ impl ListenerArgs {
             );
         }
         Ok(all)
+    }
+
+    /// A broker's addresses for Kafka's clients. These cannot name a listener, so each needs a port of its own.
+    pub fn for_kafka(&self) -> anyhow::Result<Vec<KafkaListener>> {
+        let mut all = Vec::<KafkaListener>::new();
+        for Advertisement { name, url, .. } in self.advertised_listeners.iter().filter(|it| it.scheme == KAFKA) {
+            ensure!(all.iter().all(|it| it.name != *name), "--advertised-listeners gives {name} two kafka:// URLs");
+            ensure!(
+                self.kafka_listener_ports.iter().any(|(it, _)| it == name),
+                "no Kafka client would get {url}: add --kafka-listener-ports {name}=PORT, and route that address to it"
+            );
+            all.push(KafkaListener { name: name.clone(), address: address_of(url).to_owned() });
+        }
+        if let Some((name, _)) = self.kafka_listener_ports.iter().find(|(name, _)| all.iter().all(|it| it.name != *name)) {
+            bail!("--kafka-listener-ports names {name}, to which --advertised-listeners gives no kafka:// URL");
+        }
+        Ok(all)
+    }
+
+    /// Binds the port for Kafka's clients, if there is one, and those beside it.
+    pub async fn listen_for_kafka(&self, process: &ProcessArgs, port: Option<u16>) -> anyhow::Result<Option<Listener>> {
+        let Some(port) = port else {
+            ensure!(!self.has_kafka_ports(), "--plain-kafka-port and --kafka-listener-ports need --kafka-port");
+            return Ok(None);
+        };
+        let mut kafka = process.listen("--kafka-port", port).await?;
+        if let Some(port) = self.plain_kafka_port {
+            let has_tls = process.tls().serves_clients();
+            ensure!(has_tls, "--plain-kafka-port is for a server with TLS; without it, use --kafka-port");
+            kafka = kafka.with_plain(Some(process.listen("--plain-kafka-port", port).await?));
+        }
+        let ports = &self.kafka_listener_ports;
+        ensure!(ports.len() <= MAX_LISTENERS, "--kafka-listener-ports has more than {MAX_LISTENERS} ports");
+        for (name, port) in ports {
+            kafka = kafka.with_named(name, process.listen("--kafka-listener-ports", *port).await?);
+            tracing::info!("port {port} is for the Kafka clients of the listener {name}");
+        }
+        Ok(Some(kafka))
+    }
+
+    /// Whether it names ports beside `--kafka-port`.
+    pub fn has_kafka_ports(&self) -> bool {
+        self.plain_kafka_port.is_some() || !self.kafka_listener_ports.is_empty()
     }
 
     /// Binds the listeners' own ports, beside the one for Pulsar's clients.

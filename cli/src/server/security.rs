@@ -109,7 +109,7 @@ pub struct AccessArgs {
     /// Directory for this node's audit log [default: its own log, if it has authentication]
     #[arg(long, value_name = "DIR")]
     audit_dir: Option<PathBuf>,
-    /// Most Pulsar connections of one role, or without authentication of one address; 0 for no limit [default: for a
+    /// Most Pulsar and Kafka connections of one role, or without authentication of one address; 0 for no limit [default: for a
     /// role, half of --max-connections]
     #[arg(long, value_name = "N")]
     max_client_connections: Option<u32>,

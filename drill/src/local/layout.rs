@@ -23,6 +23,7 @@ pub const LAID_OUT_FLAGS: &[&str] = &[
     "port",
     "http-port",
     "peer-port",
+    "kafka-port",
     "data-dir",
     "id",
     "peers",
@@ -57,14 +58,20 @@ impl Role {
     /// The flags that give the ports it listens on.
     pub(super) fn port_flags(self) -> &'static [&'static str] {
         match self {
-            Self::Metastore | Self::Bookie | Self::Lookup => &["--port", "--http-port"],
-            Self::Broker => &["--port", "--http-port", "--peer-port"],
+            Self::Metastore | Self::Bookie => &["--port", "--http-port"],
+            Self::Broker => &["--port", "--http-port", "--peer-port", "--kafka-port"],
+            Self::Lookup => &["--port", "--http-port", "--kafka-port"],
             Self::Autorecovery => &["--http-port"],
         }
     }
 
     pub(super) fn has_data(self) -> bool {
         matches!(self, Self::Metastore | Self::Bookie)
+    }
+
+    /// Whether it takes the flags of an object store.
+    pub fn keeps_objects(self) -> bool {
+        matches!(self, Self::Broker)
     }
 }
 
@@ -130,12 +137,17 @@ pub struct ClusterUrls {
     pub name: String,
     pub service_url: String,
     pub admin_url: String,
+    /// `host:port,...` for Kafka's clients. A cluster that was made without Kafka has none.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub kafka_bootstrap: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Layout {
     pub service_url: String,
     pub admin_url: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub kafka_bootstrap: String,
     /// The authority of the servers' certificates, and of clients'. This and the next two are a secure cluster's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ca_file: Option<PathBuf>,

@@ -166,11 +166,16 @@ impl Shape {
                     (Some(_), Role::Metastore) => node.set_flag("--cluster-number", number),
                     _ => {}
                 }
+                if role.keeps_objects() {
+                    node.set_flag("--object-store", dir.join("objects").display());
+                }
                 nodes.push(node);
             }
             self.introduce(&group.name, &mut nodes);
             let front = if group.is_cluster { Role::Broker } else { Role::Lookup };
+            let for_kafka = nodes.iter().filter(|it| it.role == front).map(|it| address(it, "--kafka-port"));
             let urls = ClusterUrls {
+                kafka_bootstrap: for_kafka.collect::<Vec<_>>().join(","),
                 name: group.name,
                 service_url: format!("pulsar://{}", addresses(&nodes, front).join(",")),
                 admin_url: nodes.iter().find(|it| it.role == front).map(|it| it.http_url.clone()).unwrap_or_default(),
@@ -178,6 +183,7 @@ impl Shape {
             let is_front_of_region = !group.is_cluster || self.clusters.is_none();
             if is_front_of_region && layout.regions.is_empty() {
                 (layout.service_url, layout.admin_url) = (urls.service_url.clone(), urls.admin_url.clone());
+                layout.kafka_bootstrap.clone_from(&urls.kafka_bootstrap);
             }
             let region = group.region.filter(|_| is_front_of_region);
             layout.regions.extend(region.map(|name| ClusterUrls { name, ..urls.clone() }));

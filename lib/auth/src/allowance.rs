@@ -12,7 +12,7 @@ use tokio::time::Instant;
 /// A client that has been quiet may use this much of its rate at once.
 const BURST: Duration = Duration::from_secs(1);
 /// A request that would have to wait longer for its turn is refused.
-const MAX_DELAY: Duration = Duration::from_secs(5);
+pub(crate) const MAX_DELAY: Duration = Duration::from_secs(5);
 
 /// What one client's waiting requests and unread HTTP answers may take together.
 const MAX_HELD_BYTES: u32 = 256 << 20;

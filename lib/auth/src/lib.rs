@@ -1,7 +1,7 @@
 //! Who a caller is, what it may do, how much of a server it may take, and the audit log.
 //!
 //! A server has one [`Guard`]. It turns credentials into a [`Caller`]: at the head of each HTTP request, and in a
-//! [`Pass`] for the life of a Pulsar connection. Every route and command states a [`Need`], and [`Guard::check`] alone
+//! [`Pass`] for the life of a Pulsar or Kafka connection. Every route and command states a [`Need`], and [`Guard::check`] alone
 //! decides it.
 
 mod allowance;
@@ -22,7 +22,7 @@ pub use caller::{Caller, check_role};
 pub use geminga_node::Error;
 pub use guard::{Config, Guard};
 pub use identity::Providers;
-pub use pass::Pass;
+pub use pass::{Barred, Pass};
 pub use rights::{Action, Denied, Grants, Need, NoGrants};
 
 /// In seconds since 1970.

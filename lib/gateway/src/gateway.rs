@@ -36,7 +36,7 @@ pub struct Gateway {
     pub address: ClusterAddress,
     meta: Meta,
     zone: String,
-    dialer: Dialer,
+    pub(crate) dialer: Dialer,
     reach: watch::Receiver<Reach>,
     _follower: AbortOnDropHandle<()>,
 }
@@ -78,12 +78,21 @@ impl Gateway {
 
     /// [`Self::try_link_at`], once there is one.
     pub async fn link_at(&self, listener: &str) -> Result<Arc<Link>, Error> {
-        self.wait_for("none of its brokers answers", |reach| self.choose(reach, listener)).await
+        self.link_where(|link| link.broker.has_listener(listener)).await
+    }
+
+    /// A broker that answers, and is `wanted` if any is.
+    pub(crate) async fn link_where(&self, wanted: impl Fn(&Link) -> bool) -> Result<Arc<Link>, Error> {
+        self.wait_for("none of its brokers answers", |reach| self.prefer(reach, &wanted)).await
     }
 
     fn choose(&self, reach: &Reach, listener: &str) -> Option<Arc<Link>> {
+        self.prefer(reach, |link| link.broker.has_listener(listener))
+    }
+
+    fn prefer(&self, reach: &Reach, wanted: impl Fn(&Link) -> bool) -> Option<Arc<Link>> {
         let open = || reach.links.values().filter(|link| !link.connection.is_closed());
-        let merit = |link: &Link| (link.broker.has_listener(listener), link.broker.zone == self.zone);
+        let merit = |link: &Link| (wanted(link), link.broker.zone == self.zone);
         let best = open().map(|link| merit(link)).max()?;
         open().filter(|link| merit(link) == best).choose(&mut rand::rng()).cloned()
     }

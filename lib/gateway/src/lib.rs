@@ -4,6 +4,7 @@
 //! namespace is coming from or has gone to.
 
 mod gateway;
+mod kafka;
 mod links;
 
 use std::collections::HashMap;
@@ -12,6 +13,7 @@ use std::time::Duration;
 
 pub use gateway::{Gateway, HOPS_HEADER, hops};
 use geminga_node::Dialer;
+pub use kafka::{MAX_RELAYED_BYTES, relay_request};
 pub use links::Link;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};

@@ -1,7 +1,7 @@
 //! Follows a cluster's brokers, and keeps a connection to each, by which a dead or silent one is noticed.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use geminga_meta::{Cluster, KeyValue, Meta, Mirror};
@@ -11,6 +11,7 @@ use geminga_rpc::broker::{REGISTRATION_PREFIX, Registration};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
+use tonic::transport::Channel;
 
 use crate::ClusterAddress;
 
@@ -26,6 +27,8 @@ const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 pub struct Link {
     pub broker: Registration,
     pub connection: Arc<Connection>,
+    /// To its peer port, once that has been needed.
+    pub(crate) peer: OnceLock<Option<Channel>>,
 }
 
 pub(crate) struct Reach {
@@ -107,7 +110,7 @@ async fn keep(seat: Seat, broker: Registration, dialer: Dialer) {
     loop {
         match Connection::open(address.to_owned(), None, options.clone()).await {
             Ok(connection) => {
-                let link = Arc::new(Link { broker: broker.clone(), connection: connection.clone() });
+                let link = Arc::new(Link { broker: broker.clone(), connection: connection.clone(), peer: OnceLock::new() });
                 seat.reach.send_modify(|reach| drop(reach.links.insert(seat.key.clone(), link)));
                 connection.closed().await;
                 seat.vacate();

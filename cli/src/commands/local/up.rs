@@ -20,7 +20,8 @@ use crate::server::StopSignals;
   geminga local up --dir /tmp/cluster
   geminga local up --dir /tmp/region --clusters 2 --bookies-per-zone 1
   geminga local up --dir /tmp/world --regions east,west --zones 1 --bookies-per-zone 1
-  geminga local up --dir /tmp/cluster --racks-per-zone 2 --metastores 5 --set bookie.max-disk-size=1GiB")]
+  geminga local up --dir /tmp/cluster --racks-per-zone 2 --metastores 5 --set bookie.max-disk-size=1GiB
+  geminga local up --dir /tmp/cluster --set objects.config=s3.toml --set objects.object-store=s3://bucket/prefix")]
 pub struct Args {
     #[command(flatten)]
     common: Common,
@@ -51,14 +52,15 @@ pub struct Args {
     /// Use TLS, tokens and an audit log, with secrets that are made in DIR/secrets; the role `admin` is a superuser
     #[arg(long)]
     secure: bool,
-    /// A flag for every node of a role, or of `all`; may be repeated
+    /// A flag for every node of a role, of `all`, or of `objects`, which is those that use the object store; may be
+    /// repeated
     #[arg(long, value_name = "ROLE.FLAG=VALUE")]
     set: Vec<Extra>,
 }
 
 #[derive(Clone, Debug)]
 struct Extra {
-    nodes: Selector,
+    roles: Vec<Role>,
     flag: String,
     value: String,
 }
@@ -73,10 +75,15 @@ impl FromStr for Extra {
         if LAID_OUT_FLAGS.contains(&flag.as_str()) {
             bail!("--{flag} is chosen for each node by `local up`, and cannot be set");
         }
-        let nodes = if role == "all" { Selector::All } else { Selector::Role(role.parse::<Role>()?) };
+        let roles = match role {
+            "all" => Role::ALL.to_vec(),
+            "objects" => Role::ALL.iter().copied().filter(|role| role.keeps_objects()).collect(),
+            role => vec![role.parse()?],
+        };
         // A node's argv must mean the same from any working directory.
-        let value = if flag == "config" { std::path::absolute(value)?.display().to_string() } else { value.to_owned() };
-        Ok(Self { nodes, flag: format!("--{flag}"), value })
+        let is_path = ["config", "s3-secret-key-file", "object-store"].contains(&&*flag) && !value.contains("://");
+        let value = if is_path { std::path::absolute(value)?.display().to_string() } else { value.to_owned() };
+        Ok(Self { roles, flag: format!("--{flag}"), value })
     }
 }
 
@@ -131,7 +138,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         cluster.secure()?;
     }
     for extra in &args.set {
-        let nodes = cluster.layout.nodes.iter_mut().filter(|node| extra.nodes.matches(node));
+        let nodes = cluster.layout.nodes.iter_mut().filter(|node| extra.roles.contains(&node.role));
         nodes.for_each(|node| node.set_flag(&extra.flag, &extra.value));
     }
     if let Err(error) = start(&mut cluster).await {
@@ -149,15 +156,20 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     if args.common.json {
         return output::json(&cluster.layout);
     }
-    let Layout { service_url, admin_url, regions, nodes, ca_file, admin_token_file, .. } = &cluster.layout;
+    let Layout { service_url, admin_url, kafka_bootstrap, regions, nodes, ca_file, admin_token_file, .. } = &cluster.layout;
     let secrets = ca_file
         .iter()
         .zip(admin_token_file)
         .map(|(ca, token)| format!("  --tls-ca     {}\n  --token-file {}\n", ca.display(), token.display()));
     let secrets: String = secrets.collect();
-    let both = |service: &str, admin: &str| format!("  service URL  {service}\n  admin URL    {admin}\n");
-    let of_regions = regions.iter().map(|it| format!("Region {}:\n{}", it.name, both(&it.service_url, &it.admin_url)));
-    let urls = if regions.is_empty() { both(service_url, admin_url) } else { of_regions.collect() };
+    let listed = |service: &str, admin: &str, kafka: &str| {
+        let kafka = if kafka.is_empty() { String::new() } else { format!("  Kafka        {kafka}\n") };
+        format!("  service URL  {service}\n  admin URL    {admin}\n{kafka}")
+    };
+    let of_regions = regions
+        .iter()
+        .map(|it| format!("Region {}:\n{}", it.name, listed(&it.service_url, &it.admin_url, &it.kafka_bootstrap)));
+    let urls = if regions.is_empty() { listed(service_url, admin_url, kafka_bootstrap) } else { of_regions.collect() };
     output::line(format_args!(
         "{} nodes are ready.\n{urls}{secrets}  logs         {dir}/logs\n\
          Stop them with `geminga local down --dir {dir}`.",

@@ -82,6 +82,12 @@ impl Bucket {
         Arc::strong_count(&self.0) > 1
     }
 
+    /// For a taker that pauses afterwards: takes `amount`, and says how long it is until that has been paid for.
+    pub fn spend(&self, amount: Pair<u64>, now: Instant) -> Duration {
+        let Ticket(before) = self.take(amount, now);
+        self.wait(Ticket([0, 1].map(|lane| before[lane] + amount[lane] as f64)), now)
+    }
+
     pub(super) fn take(&self, amount: Pair<u64>, now: Instant) -> Ticket {
         let mut state = self.filled(now);
         let ticket = Ticket(state.taken);

@@ -1,0 +1,102 @@
+//! Stream topics in a broker: the engine, and the server of Kafka's protocol on it.
+
+mod home;
+mod neighbours;
+mod peers;
+mod rights;
+mod roster;
+mod visitor;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use geminga_kafka::{Engine, Server};
+use geminga_ledger::Ledgers;
+use geminga_meta::{Cluster, Meta};
+use geminga_migrate::Stage;
+use geminga_model::NamespaceName;
+use geminga_node::{Listener, Node};
+use geminga_stream::batch::Batch;
+use geminga_stream::{Archive, Error, LogId, Parts, Span, Streams};
+pub(crate) use peers::service;
+use roster::Rosters;
+
+use crate::Config;
+use crate::service::Shared;
+
+/// How long a broker that stops waits for what it has taken from producers to be stored and answered.
+const DRAIN_PATIENCE: Duration = Duration::from_secs(5);
+
+pub(crate) struct Streaming {
+    pub streams: Streams,
+    /// Also without a Kafka port.
+    pub kafka: Server,
+    rosters: Rosters,
+}
+
+struct NoArchive;
+
+#[async_trait]
+impl Archive for NoArchive {
+    async fn read(&self, _: LogId, _: &Span, _: u64, _: usize) -> Result<Vec<Batch>, Error> {
+        Err(Error::Unsupported("this broker cannot read compacted records".into()))
+    }
+}
+
+impl Streaming {
+    /// None without an object store.
+    pub async fn start(
+        config: &Config,
+        meta: &Meta,
+        cluster: &Cluster,
+        ledgers: &Ledgers,
+        node: &Node,
+    ) -> Result<Option<Self>, Error> {
+        let Some(objects) = config.objects.clone() else { return Ok(None) };
+        let parts = Parts {
+            meta: meta.clone(),
+            cluster: cluster.clone(),
+            archive: Arc::new(NoArchive),
+            objects,
+            ledgers: ledgers.clone(),
+            policy: config.placement(),
+        };
+        let streams = Streams::start(parts, config.streams.clone(), Some(node)).await?;
+        let (name, zone) = (config.name.clone(), config.location.zone.clone());
+        let engine = Engine { streams: streams.clone(), meta: meta.clone(), name, zone };
+        let (memory_bytes, max_connections) = (config.kafka_memory_bytes, config.max_connections);
+        let limits = geminga_kafka::Config { memory_bytes, max_connections, ..Default::default() };
+        Ok(Some(Self { streams, kafka: Server::new(limits, Some(engine), node), rosters: Rosters::default() }))
+    }
+}
+
+impl Shared {
+    pub(crate) async fn accept_kafka(self: Arc<Self>, listener: Listener) {
+        let Some(Streaming { kafka, .. }) = &self.streaming else { return };
+        tracing::info!("serving Kafka's clients at {}", listener.advertised());
+        kafka.clone().serve(Arc::new(visitor::Door(self.clone())), listener.for_clients()).await;
+    }
+
+    /// Once this broker has left the roster: stores what it has taken, so that producers get their answers.
+    pub(crate) async fn finish_streams(&self) {
+        let Some(Streaming { streams, .. }) = &self.streaming else { return };
+        if tokio::time::timeout(DRAIN_PATIENCE, streams.drain()).await.is_err() {
+            tracing::warn!("some Kafka producers get no answer, and will send their records again");
+        }
+    }
+
+    /// What each namespace's stream topics hold. A migration's copy counts only where it is served.
+    pub(crate) fn stream_sizes(&self) -> BTreeMap<NamespaceName, u64> {
+        let mut sizes = BTreeMap::<_, u64>::new();
+        let Some(Streaming { streams, .. }) = &self.streaming else { return sizes };
+        for topic in streams.catalog().all() {
+            let bytes = topic.logs().filter_map(|log| streams.known_bounds(log)).map(|bounds| bounds.bytes());
+            *sizes.entry(topic.namespace.clone()).or_default() += bytes.sum::<u64>();
+        }
+        let is_away = |stage| matches!(stage, Stage::Arriving | Stage::Left);
+        sizes.retain(|it, bytes| *bytes > 0 && !self.catalog.passage(it).is_some_and(|passage| is_away(passage.stage)));
+        sizes
+    }
+}
