@@ -155,6 +155,8 @@ def test_a_listeners_port_has_the_servers_tls_and_authentication(secure_server):
         (["--advertised-listeners=" + ",".join(f"n{i}:pulsar://a:1" for i in range(17))], "more than 16 names"),
         (["--listener-ports=x=9999"], "names x, which --advertised-listeners does not"),
         (["--listener-ports=x:9999"], "write NAME=PORT"),
+        (["--advertised-listeners=x:kafka://a:1"], "add --kafka-listener-ports x=PORT"),
+        (["--kafka-listener-ports=x=9999"], "names x, to which --advertised-listeners gives no kafka:// URL"),
     ],
 )
 def test_a_bad_listener_stops_the_server_with_its_cause(tmp_path, flags, why):

@@ -79,10 +79,10 @@ impl Shared {
         kafka.clone().serve(Arc::new(visitor::Door(self.clone())), listener.for_clients()).await;
     }
 
-    /// Once this broker has left the roster: stores what it has taken, so that producers get their answers.
+    /// Once this broker has left the roster: answers what it has taken, and hangs up.
     pub(crate) async fn finish_streams(&self) {
-        let Some(Streaming { streams, .. }) = &self.streaming else { return };
-        if tokio::time::timeout(DRAIN_PATIENCE, streams.drain()).await.is_err() {
+        let Some(Streaming { kafka, .. }) = &self.streaming else { return };
+        if tokio::time::timeout(DRAIN_PATIENCE, kafka.close()).await.is_err() {
             tracing::warn!("some Kafka producers get no answer, and will send their records again");
         }
     }
