@@ -92,7 +92,9 @@ def test_a_stranger_is_refused_at_sign_in_and_does_not_learn_what_exists(secure)
     bootstrap = secure.kafka_bootstrap
     assert "token" in why_not_signed_in(bootstrap, **secure.sasl("writer", SHOP) | {"sasl.password": "forged"})
     assert "expired" in why_not_signed_in(bootstrap, **secure.sasl("writer", SHOP, exp=1))
-    assert "credentials are needed" in why_not_signed_in(bootstrap, **secure.sasl(None, SHOP) | {"sasl.password": "none"})
+    assert "credentials are needed" in why_not_signed_in(
+        bootstrap, **secure.sasl(None, SHOP) | {"sasl.password": "none"}
+    )
     for namespace in [SHOP, "shop/absent"]:
         assert "is not authorized" in why_not_signed_in(bootstrap, **secure.sasl("stranger", namespace))
     assert "Namespace not found" in why_not_signed_in(bootstrap, **secure.sasl("shop-admin", "shop/absent"))
@@ -168,7 +170,9 @@ def test_both_protocols_share_the_quota_of_topics_however_they_race(server):
     admins = [make_admin(bootstrap, **options) for _ in range(6)]
     futures = [admin.create_topics([NewTopic(f"t{number}", 2)])[f"t{number}"] for number, admin in enumerate(admins)]
     errors = [error.args[0] for future in futures if (error := future.exception(PATIENCE_SECONDS))]
-    assert [(error.code(), "quota is 7" in error.str()) for error in errors] == [(KafkaError.POLICY_VIOLATION, True)] * 3
+    assert [(error.code(), "quota is 7" in error.str()) for error in errors] == [
+        (KafkaError.POLICY_VIOLATION, True)
+    ] * 3
 
     made = min(topics_seen(bootstrap, **options))
     assert failure(admins[0].create_partitions([NewPartitions(made, 3)])).code() == KafkaError.POLICY_VIOLATION
@@ -204,7 +208,9 @@ def test_a_client_over_a_rate_is_told_to_pause_until_it_has_paid(server, rate):
     bootstrap, (tenant, options) = server.kafka_bootstrap, own_namespace(server)
     topic, pauses = create_topic(bootstrap, config=ON_BOOKIES, **options), []
     if rate.endswith("quota"):
-        server.admin("PUT", quota_path(tenant), {f"{'publish' if rate == 'quota' else 'dispatch'}BytesPerSecond": 10_000})
+        server.admin(
+            "PUT", quota_path(tenant), {f"{'publish' if rate == 'quota' else 'dispatch'}BytesPerSecond": 10_000}
+        )
     else:
         server.admin("POST", f"namespaces/{tenant}/logs/{rate}", publish_rate(size=10_000))
     options["throttle_cb"] = lambda event: pauses.append(event.throttle_time)
@@ -261,7 +267,8 @@ def test_a_server_that_stops_answers_what_it_has_taken(own_server):
     pending = 'geminga_stream_pending_bytes{wal="objects"}'
     until("it has the record", lambda: producer.poll(0) or metrics(own_server.admin_url).get(pending))
     assert own_server.process.stop(signal.SIGTERM) == 0
-    assert producer.flush(PATIENCE_SECONDS) == 0 and reports == [(None, 0)]
+    assert producer.flush(PATIENCE_SECONDS) == 0
+    assert reports == [(None, 0)]
 
 
 def test_the_lookup_service_and_a_former_cluster_lead_a_client_to_its_namespace(tmp_path):

@@ -11,15 +11,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use async_trait::async_trait;
 use geminga_kafka::{Engine, Server};
+use geminga_lake::Files;
 use geminga_ledger::Ledgers;
 use geminga_meta::{Cluster, Meta};
-use geminga_migrate::Stage;
 use geminga_model::NamespaceName;
 use geminga_node::{Listener, Node};
-use geminga_stream::batch::Batch;
-use geminga_stream::{Archive, Error, LogId, Parts, Span, Streams};
+use geminga_stream::{Error, Parts, Streams};
 pub(crate) use peers::service;
 use roster::Rosters;
 
@@ -28,21 +26,14 @@ use crate::service::Shared;
 
 /// How long a broker that stops waits for what it has taken from producers to be stored and answered.
 const DRAIN_PATIENCE: Duration = Duration::from_secs(5);
+/// For what has been read back from Parquet files.
+const ARCHIVE_CACHE_BYTES: usize = 128 << 20;
 
 pub(crate) struct Streaming {
     pub streams: Streams,
     /// Also without a Kafka port.
     pub kafka: Server,
     rosters: Rosters,
-}
-
-struct NoArchive;
-
-#[async_trait]
-impl Archive for NoArchive {
-    async fn read(&self, _: LogId, _: &Span, _: u64, _: usize) -> Result<Vec<Batch>, Error> {
-        Err(Error::Unsupported("this broker cannot read compacted records".into()))
-    }
 }
 
 impl Streaming {
@@ -58,7 +49,7 @@ impl Streaming {
         let parts = Parts {
             meta: meta.clone(),
             cluster: cluster.clone(),
-            archive: Arc::new(NoArchive),
+            archive: Arc::new(Files::new(objects.clone(), ARCHIVE_CACHE_BYTES)),
             objects,
             ledgers: ledgers.clone(),
             policy: config.placement(),
@@ -95,8 +86,8 @@ impl Shared {
             let bytes = topic.logs().filter_map(|log| streams.known_bounds(log)).map(|bounds| bounds.bytes());
             *sizes.entry(topic.namespace.clone()).or_default() += bytes.sum::<u64>();
         }
-        let is_away = |stage| matches!(stage, Stage::Arriving | Stage::Left);
-        sizes.retain(|it, bytes| *bytes > 0 && !self.catalog.passage(it).is_some_and(|passage| is_away(passage.stage)));
+        sizes
+            .retain(|it, bytes| *bytes > 0 && !self.catalog.passage(it).is_some_and(|passage| passage.stage.is_away()));
         sizes
     }
 }

@@ -66,7 +66,8 @@ impl Neighbours for Zone {
         let Object { session, number, bytes } = object;
         let max_bytes = usize::try_from(bytes).ok()?.saturating_add(REPLY_OVERHEAD_BYTES);
         let mut client = StreamingClient::new(self.fetcher(object)?).max_decoding_message_size(max_bytes);
-        let reply = tokio::time::timeout(PATIENCE, client.read_object(ReadObjectRequest { session, number, bytes })).await;
+        let reply =
+            tokio::time::timeout(PATIENCE, client.read_object(ReadObjectRequest { session, number, bytes })).await;
         let fetched = reply.ok().and_then(Result::ok).map(|reply| reply.into_inner().object);
         self.fetches.with_label_values(&[if fetched.is_some() { "served" } else { "failed" }]).inc();
         fetched

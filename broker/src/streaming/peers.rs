@@ -29,11 +29,15 @@ impl Responder {
     /// An empty request only asks whether the client may use the namespace.
     async fn answer(&self, relayed: RelayRequest) -> Result<Bytes, Status> {
         let origin = Origin {
-            address: relayed.client_address.parse().map_err(|_| Status::invalid_argument("the address is not valid"))?,
+            address: relayed
+                .client_address
+                .parse()
+                .map_err(|_| Status::invalid_argument("the address is not valid"))?,
             proof: if relayed.is_tls { Proof::NoCertificate } else { Proof::Plain },
             listener: relayed.listener.as_deref().map(Arc::from),
         };
-        let namespace = relayed.namespace.parse().map_err(|_| Status::invalid_argument("the namespace is not valid"))?;
+        let namespace =
+            relayed.namespace.parse().map_err(|_| Status::invalid_argument("the namespace is not valid"))?;
         let (address, guard) = (origin.address, &self.0.config.guard);
         let visitor = Visitor::new(self.0.clone(), namespace, guard.admit_vouched(relayed.vouched.as_deref(), origin));
         match visitor.abroad().await? {

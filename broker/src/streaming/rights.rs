@@ -2,7 +2,7 @@
 
 use geminga_auth::{Caller, Denied, Need};
 use geminga_kafka::Act;
-use geminga_model::{NamespaceName, TopicName};
+use geminga_model::{Domain, NamespaceName, TopicName};
 
 use crate::catalog::{any_topic, granted_as};
 use crate::service::Shared;
@@ -43,11 +43,16 @@ impl Rights<'_> {
         }
     }
 
-    /// For what names no topic: a grant on the namespace will do, or one on any of its topics.
+    /// For what names no topic: a grant on the namespace will do, or one on any of its stream topics.
     fn on_some_topic(&self, need: impl Fn(TopicName) -> Need) -> Result<(), Denied> {
         let check = |topic| self.shared.check(self.caller, &need(topic));
         check(any_topic(self.namespace)).or_else(|denied| {
-            let granted = self.shared.catalog.with_policies_in(self.namespace);
+            let streams = self.shared.streaming.as_ref().map(|it| it.streams.catalog());
+            let mut granted = self.shared.catalog.with_policies_in(self.namespace);
+            granted.retain(|topic| {
+                let has_stream = streams.is_some_and(|all| all.get(self.namespace, topic.local()).is_some());
+                has_stream && topic.domain() == Domain::Persistent
+            });
             granted.into_iter().find_map(|topic| check(topic).ok()).ok_or(denied)
         })
     }

@@ -116,7 +116,8 @@ impl Access for Visitor {
     }
 
     async fn relay(&self, request: Bytes) -> Result<Bytes, Refusal> {
-        let gateway = self.abroad().await?.ok_or_else(|| Refusal::Unavailable("the namespace has just arrived".into()))?;
+        let gateway =
+            self.abroad().await?.ok_or_else(|| Refusal::Unavailable("the namespace has just arrived".into()))?;
         Ok(gateway.relay_kafka(relay_request(&self.pass, &self.namespace, request)).await?)
     }
 

@@ -117,7 +117,9 @@ impl ListenerArgs {
             );
             all.push(KafkaListener { name: name.clone(), address: address_of(url).to_owned() });
         }
-        if let Some((name, _)) = self.kafka_listener_ports.iter().find(|(name, _)| all.iter().all(|it| it.name != *name)) {
+        if let Some((name, _)) =
+            self.kafka_listener_ports.iter().find(|(name, _)| all.iter().all(|it| it.name != *name))
+        {
             bail!("--kafka-listener-ports names {name}, to which --advertised-listeners gives no kafka:// URL");
         }
         Ok(all)

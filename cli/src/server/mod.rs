@@ -4,6 +4,7 @@ mod args;
 mod late_routes;
 mod listeners;
 mod metrics;
+mod objects;
 mod or_command;
 mod security;
 mod zone;
@@ -21,6 +22,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 pub use args::{MetastoreArgs, ProcessArgs, RoleArgs};
 pub use late_routes::LateRoutes;
 pub use listeners::ListenerArgs;
+pub use objects::ObjectArgs;
 pub use or_command::ServerOr;
 pub use security::{AccessArgs, NodeTlsArgs, role};
 

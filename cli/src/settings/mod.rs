@@ -152,7 +152,9 @@ fn is_server(command: &Command) -> bool {
 }
 
 fn nothing_required(command: Command) -> Command {
-    let optional = |arg: Arg| arg.required(false).required_unless_present(Resettable::<Id>::Reset);
+    let optional = |arg: Arg| {
+        arg.required(false).required_unless_present(Resettable::<Id>::Reset).requires(Resettable::<Id>::Reset)
+    };
     let command = if is_server(&command) { command.mut_args(optional) } else { command };
     command.mut_subcommands(nothing_required)
 }

@@ -125,7 +125,13 @@ impl Guard {
         Ok(self.pass(caller, origin, (if identity.is_some() { shown } else { Credentials::None }, identity), held))
     }
 
-    fn pass(&self, caller: Caller, origin: Origin, shown: (Credentials, Option<Identity>), _held: Option<Held>) -> Pass {
+    fn pass(
+        &self,
+        caller: Caller,
+        origin: Origin,
+        shown: (Credentials, Option<Identity>),
+        _held: Option<Held>,
+    ) -> Pass {
         let (guard, shown) = (self.clone(), watch::Sender::new(Arc::new(shown)));
         Pass { caller, origin, guard, method: None, can_refresh: false, renewal: SASL_ACTION, shown, _held }
     }

@@ -38,7 +38,9 @@ impl Gateway {
         let link = self.link_where(serves).await.map_err(|cause| Status::unavailable(cause.to_string()))?;
         let channel = link.peer.get_or_init(|| self.dialer.channel(&link.broker.peer_address).ok()).clone();
         let Some(channel) = channel.filter(|_| serves(&link)) else {
-            return Err(Status::unavailable(format!("no broker of cluster {cluster} has a Kafka port for this client")));
+            return Err(Status::unavailable(format!(
+                "no broker of cluster {cluster} has a Kafka port for this client"
+            )));
         };
         let mut client = StreamingClient::new(channel).max_decoding_message_size(MAX_RELAYED_BYTES);
         tokio::select! {

@@ -110,7 +110,8 @@ async fn keep(seat: Seat, broker: Registration, dialer: Dialer) {
     loop {
         match Connection::open(address.to_owned(), None, options.clone()).await {
             Ok(connection) => {
-                let link = Arc::new(Link { broker: broker.clone(), connection: connection.clone(), peer: OnceLock::new() });
+                let link =
+                    Arc::new(Link { broker: broker.clone(), connection: connection.clone(), peer: OnceLock::new() });
                 seat.reach.send_modify(|reach| drop(reach.links.insert(seat.key.clone(), link)));
                 connection.closed().await;
                 seat.vacate();

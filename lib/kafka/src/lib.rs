@@ -13,6 +13,7 @@ mod metadata;
 mod metrics;
 mod offsets;
 mod produce;
+mod refusals;
 mod roster;
 mod sasl;
 mod server;

@@ -62,6 +62,12 @@ pub struct Objects {
     bytes: IntCounterVec,
 }
 
+impl std::fmt::Debug for Objects {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Objects").field(&self.url("")).finish()
+    }
+}
+
 impl Objects {
     /// Makes no request. A process gives its node to one store only.
     pub fn open(config: &Config, node: Option<&Node>) -> Result<Self, Error> {

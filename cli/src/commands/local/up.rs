@@ -156,7 +156,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     if args.common.json {
         return output::json(&cluster.layout);
     }
-    let Layout { service_url, admin_url, kafka_bootstrap, regions, nodes, ca_file, admin_token_file, .. } = &cluster.layout;
+    let Layout { service_url, admin_url, kafka_bootstrap, regions, nodes, ca_file, admin_token_file, .. } =
+        &cluster.layout;
     let secrets = ca_file
         .iter()
         .zip(admin_token_file)
