@@ -29,6 +29,9 @@ pub use span::{LogId, Object, Place, Span};
 pub use streams::{Config, MAX_FLUSH_BYTES, MAX_IMPORT_BYTES, Parts, Streams};
 pub use wal::{Neighbours, Wal};
 
+/// What a WAL ledger's record has in place of a topic.
+pub const LEDGER_OWNER: &str = "stream topics";
+
 /// Since 1970.
 pub fn now_ms() -> u64 {
     std::time::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as u64)

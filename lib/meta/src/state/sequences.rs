@@ -22,12 +22,13 @@ pub(super) fn objection(
         _ => return if sequence.first == 0 { None } else { refuse(Kind::OutOfOrder) },
     };
     let next = last.first.wrapping_add(last.records);
-    let ahead_by = |number: u32| number.wrapping_sub(next) & SEQUENCE_MASK;
-    if ahead_by(sequence.first) == 0 {
+    let behind_by = u64::from(next.wrapping_sub(sequence.first) & SEQUENCE_MASK);
+    if behind_by == 0 {
         None
     } else if let Some(same) = known.recent.iter().find(|it| (it.first, it.records) == (sequence.first, records)) {
         Some(Verdict { kind: Kind::Repeated.into(), offset: same.offset })
-    } else if ahead_by(sequence.first.wrapping_add(records - 1)) > SEQUENCE_MASK / 2 {
+    } else if (records.into()..=known.records.min((SEQUENCE_MASK / 2).into())).contains(&behind_by) {
+        // A producer that has resumed may still owe batches from before the first that was taken.
         refuse(Kind::Old)
     } else {
         refuse(Kind::OutOfOrder)
@@ -35,8 +36,8 @@ pub(super) fn objection(
 }
 
 pub(super) fn remember(known: Option<Producer>, epoch: u32, stored: Stored, stored_ms: u64) -> Producer {
-    let mut recent = known.filter(|known| known.epoch == epoch).map(|known| known.recent).unwrap_or_default();
+    let Producer { mut recent, records, .. } = known.filter(|known| known.epoch == epoch).unwrap_or_default();
     recent.drain(..recent.len().saturating_sub(RECENT_BATCHES - 1));
     recent.push(stored);
-    Producer { epoch, recent, stored_ms }
+    Producer { epoch, recent, stored_ms, records: records.saturating_add(stored.records.into()) }
 }

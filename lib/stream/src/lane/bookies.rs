@@ -11,15 +11,13 @@ use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
 use super::{Flush, RETRY_INTERVAL, Stored, open_session};
-use crate::{Error, Parts, Place, keys};
+use crate::{Error, LEDGER_OWNER, Parts, Place, keys};
 
 /// A ledger is freed only whole, so none grows large or old.
 const MAX_LEDGER_BYTES: usize = 256 << 20;
 const MAX_LEDGER_AGE: Duration = Duration::from_secs(300);
 /// After this the collector closes it.
 const CLOSE_PATIENCE: Duration = Duration::from_secs(20);
-/// What `status` shows in place of a topic.
-const OWNER: &str = "stream topics";
 
 /// What a ledger has not confirmed is written again into the next. A copy that it leaves behind is in no span.
 pub(super) async fn store(parts: Parts, mut flushes: mpsc::Receiver<Flush>, stored: mpsc::Sender<Stored>) {
@@ -50,7 +48,7 @@ async fn open(parts: &Parts) -> Result<(Writer, Arc<Session>), Error> {
     geminga_node::waiting_for("enough bookies to write stream topics", writable).await;
     let session = open_session(&parts.meta).await?;
     let listing = Txn::new().put_numbered(keys::LEDGERS_PREFIX, session.lease().0.to_be_bytes().to_vec());
-    Ok((parts.ledgers.create(parts.policy, OWNER, &Txn::new(), listing).await?, session))
+    Ok((parts.ledgers.create(parts.policy, LEDGER_OWNER, &Txn::new(), listing).await?, session))
 }
 
 /// Writes until the ledger should be left. Returns how many entries it confirmed.

@@ -121,7 +121,9 @@ async fn a_topic_made_again_is_empty_and_its_old_producers_go_on() {
     let (new, young) = (create(&a, "t", 1, &[]).await, a.new_producer_id().await.unwrap());
     assert_eq!(send(&a, &old, plain([9])).await, Err(Error::NotFound));
     assert_eq!(send(&a, &new, sequenced(young, 0, 1, [9])).await, Err(Error::OutOfOrder));
-    assert_eq!(send(&a, &new, sequenced(id, 0, 1, [1])).await, Ok(0));
+    assert_eq!(send(&a, &new, sequenced(id, 0, 2, [1])).await, Ok(0));
+    // To call it a duplicate would acknowledge what was never stored.
+    assert_eq!(send(&a, &new, sequenced(id, 0, 1, [9])).await, Err(Error::OutOfOrder));
 }
 
 /// Three producers retry through any broker, while sessions are revoked, bookies and the store fail, and the

@@ -92,7 +92,8 @@ impl Wal {
         &self.0.ledgers
     }
 
-    pub(crate) fn folder(&self) -> &str {
+    /// Of this cluster's objects.
+    pub fn folder(&self) -> &str {
         &self.0.folder
     }
 
