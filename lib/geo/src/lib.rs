@@ -19,7 +19,7 @@ use tokio::time::{Instant, sleep};
 const FIRST_RETRY_DELAY: Duration = Duration::from_millis(50);
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(2);
 /// What all the topics of a broker may have on the way to one region.
-const MAX_REGION_BYTES: usize = 128 << 20;
+const MAX_REGION_BYTES: usize = 256 << 20;
 
 /// What a replicator needs of its broker.
 pub trait Home: Sync {

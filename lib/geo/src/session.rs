@@ -17,8 +17,8 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use crate::{End, Home, Replicator};
 
 const PARCEL_BYTES: usize = 1 << 20;
-/// What one topic may have on the way. It fills a round trip of 300 ms at 220 MB a second.
-const MAX_TOPIC_BYTES: usize = 64 << 20;
+/// What one topic may have on the way. It fills a round trip of 300 ms at 440 MB a second.
+const MAX_TOPIC_BYTES: usize = 128 << 20;
 const MAX_PARCELS: usize = 4096;
 /// Between parcels that are not full. It bounds the runs that the far end has to remember.
 pub(crate) const MIN_INTERVAL: Duration = Duration::from_millis(20);
