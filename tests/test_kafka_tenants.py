@@ -146,7 +146,7 @@ def test_pulsar_and_kafka_connections_share_a_role_s_limit(secure):
     assert admin.list_topics(timeout=PATIENCE_SECONDS).brokers
 
 
-def test_namespaces_keep_their_topics_and_groups_apart_and_force_deletes_them(server):
+def test_namespaces_keep_their_topics_apart_and_force_deletes_topics_and_groups(server):
     bootstrap, (tenant, mine), (_, theirs) = server.kafka_bootstrap, own_namespace(server), own_namespace(server)
     for options, value in [(mine, b"mine"), (theirs, b"theirs")]:
         produce(bootstrap, create_topic(bootstrap, name="t", config=ON_BOOKIES, **options), [value], **options)
@@ -160,7 +160,7 @@ def test_namespaces_keep_their_topics_and_groups_apart_and_force_deletes_them(se
     until("the topic has gone", lambda: topics_seen(bootstrap, **mine) == set())
     admin = make_admin(bootstrap, **mine)
     assert admin.list_consumer_groups().result(PATIENCE_SECONDS).valid == []
-    assert kafka.consume(bootstrap, "t", "g", 1, **theirs)[0].value() == b"theirs"
+    assert kafka.read(bootstrap, "t", 1, **theirs)[0].value() == b"theirs"
 
 
 def test_both_protocols_share_the_quota_of_topics_however_they_race(server):
@@ -220,6 +220,16 @@ def test_a_client_over_a_rate_is_told_to_pause_until_it_has_paid(server, rate):
         consumer.assign([TopicPartition(topic, 0, 0)])
         until("it is told", lambda: (producer.poll(0), consumer.poll(0.05)) and pauses)
     assert 9 < pauses[0] < 10
+
+
+def test_connecting_again_does_not_escape_a_pause(server):
+    bootstrap, (tenant, options) = server.kafka_bootstrap, own_namespace(server)
+    topic = create_topic(bootstrap, config=ON_BOOKIES, **options)
+    server.admin("PUT", quota_path(tenant), {"publishBytesPerSecond": 100})
+    assert error_of_send(bootstrap, topic, bytes(100_000), **options) is None
+    assert error_of_send(bootstrap, topic, **options | {"message.timeout.ms": 1000}) is not None
+    with closing(kafka.make_consumer(bootstrap, **options)) as consumer:
+        assert consumer.get_watermark_offsets(TopicPartition(topic, 0), PATIENCE_SECONDS) == (0, 1)
 
 
 def test_a_namespace_decides_whether_clients_make_topics(server):

@@ -39,6 +39,12 @@ impl StreamRates {
         buckets.map(|bucket| bucket.spend(amount, now)).max().unwrap_or_default()
     }
 
+    /// How long it is until the namespace and its tenant have paid for what they have taken.
+    pub fn debt(&mut self, shared: &Shared, namespace: &NamespaceName, direction: Direction) -> Duration {
+        self.renew(shared, namespace);
+        self.shared[direction as usize].iter().map(|it| it.spend([0, 0], Instant::now())).max().unwrap_or_default()
+    }
+
     fn renew(&mut self, shared: &Shared, namespace: &NamespaceName) {
         let as_of = Some([shared.catalog.changes(), shared.quotas.tenants.changes()].map(|it| *it.borrow()));
         if self.as_of != as_of {

@@ -1,6 +1,7 @@
 //! One Kafka connection's standing in its namespace: its rights, its rates, and what it is metered for.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -28,6 +29,8 @@ pub(super) struct Visitor {
     namespace: NamespaceName,
     pass: Pass,
     rates: Mutex<StreamRates>,
+    /// By direction: whether it has waited for what was owed when it came.
+    has_queued: [AtomicBool; 2],
 }
 
 #[async_trait]
@@ -52,7 +55,7 @@ fn refusal(error: geminga_topic::Error) -> Refusal {
 
 impl Visitor {
     pub fn new(shared: Arc<Shared>, namespace: NamespaceName, pass: Pass) -> Self {
-        Self { shared, namespace, pass, rates: Mutex::default() }
+        Self { shared, namespace, pass, rates: Mutex::default(), has_queued: Default::default() }
     }
 
     /// The cluster that serves the namespace, if it is another. Only who has rights here learns whether it exists.
@@ -86,6 +89,16 @@ impl Visitor {
         }
         self.pass.note_denial(&action(), &reason);
         Err(Refusal::Denied(reason))
+    }
+
+    /// Otherwise a client would escape its pause by connecting again, as one does whose request times out.
+    async fn queue(&self, direction: Direction) {
+        if !self.has_queued[direction as usize].swap(true, Ordering::Relaxed) {
+            let debt = self.rates.lock().debt(&self.shared, &self.namespace, direction);
+            if !debt.is_zero() {
+                tokio::time::sleep(debt).await;
+            }
+        }
     }
 
     fn spend(&self, topic: &Topic, direction: Direction, Traffic { records, bytes }: Traffic) -> Duration {
@@ -156,6 +169,14 @@ impl Access for Visitor {
 
     fn pace(&self, request: &str) -> Duration {
         self.pass.pace(request)
+    }
+
+    async fn turn_to_produce(&self) {
+        self.queue(Direction::Publish).await;
+    }
+
+    async fn turn_to_fetch(&self) {
+        self.queue(Direction::Dispatch).await;
     }
 
     fn producing(&self, topic: &Topic, traffic: Traffic) -> Duration {

@@ -82,6 +82,12 @@ pub trait Access: Send + Sync + 'static {
         Duration::ZERO
     }
 
+    /// Awaited before each produce request. It holds a new connection until the rates have been paid for.
+    async fn turn_to_produce(&self) {}
+
+    /// The same for a fetch.
+    async fn turn_to_fetch(&self) {}
+
     /// Counts what is about to be appended against the rate quotas, and says how long the client must then pause.
     fn producing(&self, _topic: &Topic, _traffic: Traffic) -> Duration {
         Duration::ZERO

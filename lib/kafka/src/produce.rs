@@ -40,6 +40,7 @@ type Outcomes<T> = Vec<(TopicName, Vec<(i32, Result<T, Fault>)>)>;
 /// Queues the request's batches. The work that it returns waits for them to be stored.
 pub(crate) fn begin(cx: Context, frame: Frame) -> BoxFuture<'static, Result<Work, Hangup>> {
     Box::pin(async move {
+        cx.access.turn_to_produce().await;
         let (request, arrived) = (decode(&frame)?, Instant::now());
         let (acks, deadline) = (request.acks, deadline_in(request.timeout_ms));
         if let Err(fault) = check(&request) {

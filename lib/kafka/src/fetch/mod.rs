@@ -59,6 +59,7 @@ async fn answer(cx: Context, frame: Frame) -> Result<Reply, Hangup> {
     if request.session_id != 0 {
         return Reply::to(&frame, &FetchResponse::default().with_error_code(FetchSessionIdNotFound.code()));
     }
+    cx.access.turn_to_fetch().await;
     let rack = Some(request.rack_id.as_str()).filter(|rack| !rack.is_empty());
     let zone = cx.zone().or(rack);
     // Only a client that names its rack expects to be sent on.
