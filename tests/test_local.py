@@ -19,7 +19,7 @@ OWN_METRIC = {
 
 def test_every_node_is_in_cluster_json_and_serves_metrics(cluster):
     layout = cluster.layout()
-    urls = {"service_url": layout["service_url"], "admin_url": layout["admin_url"]}
+    urls = {name: layout[name] for name in ["service_url", "admin_url", "kafka_bootstrap"]}
     assert layout["clusters"] == [{"name": "c1", **urls}]
     for role, zones in [("metastore", "abc"), ("bookie", "aabbcc"), ("broker", "abc"), ("autorecovery", "abc")]:
         assert "".join(node["zone"] for node in cluster.nodes(role=role)) == zones
