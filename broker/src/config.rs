@@ -52,7 +52,7 @@ pub struct Config {
     /// Without it, the broker has no stream topics.
     pub objects: Option<Objects>,
     pub streams: geminga_stream::Config,
-    /// For Kafka's requests, and as much again for what they fetch.
+    /// For each of Kafka's produce requests, its other requests, and what they fetch.
     pub kafka_memory_bytes: usize,
     pub kafka_listeners: Vec<KafkaListener>,
 }

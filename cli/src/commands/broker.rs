@@ -103,7 +103,7 @@ pub struct StreamArgs {
     /// How often retention is applied, and objects that nothing refers to are deleted
     #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = values::duration)]
     stream_collect_interval: Duration,
-    /// Memory for Kafka's requests, and as much again for what they fetch
+    /// Memory for each of Kafka's produce requests, its other requests, and what they fetch
     #[arg(long, value_name = "SIZE", default_value = "256MiB", value_parser = values::size)]
     kafka_memory: u64,
     #[command(flatten)]

@@ -21,7 +21,7 @@ use crate::{Access, Host, Refusal, apis, connection};
 pub struct Config {
     /// A produce request that is longer ends its connection.
     pub max_request_bytes: usize,
-    /// For the produce requests of all connections, and as much again for what they fetch.
+    /// For the produce requests of all connections, and as much again for their other requests and for what they fetch.
     pub memory_bytes: usize,
     pub max_connections: usize,
 }
@@ -51,6 +51,8 @@ pub(crate) struct Shared {
     pub appends: Budget,
     /// For other long requests, which may wait for minutes and so have their own.
     pub queries: Budget,
+    /// For long lists that their clients have yet to read.
+    pub answers: Budget,
     /// One for each admitted connection.
     pub places: Budget,
     pub handshakes: Lobby,
@@ -62,9 +64,8 @@ pub(crate) struct Shared {
 
 impl Shared {
     pub fn is_short_of_memory(&self) -> bool {
-        self.appends.is_short()
-            || self.queries.is_short()
-            || self.local.as_ref().is_some_and(|it| it.fetched.is_short())
+        let fetched = self.local.as_ref().map(|local| &local.fetched);
+        [&self.appends, &self.queries, &self.answers].into_iter().chain(fetched).any(Budget::is_short)
     }
 }
 
@@ -90,7 +91,8 @@ impl Server {
         });
         Self(Arc::new(Shared {
             appends: Budget::new(config.memory_bytes),
-            queries: Budget::new(config.memory_bytes / 4),
+            queries: Budget::new(config.memory_bytes),
+            answers: Budget::new(config.memory_bytes / 4),
             places: Budget::new(config.max_connections),
             handshakes: Lobby::for_handshakes(),
             warnings: Warnings::default(),

@@ -116,7 +116,11 @@ async fn handshake(
 
 /// Whether the connection itself answers that request, wherever the namespace is.
 fn is_greeting(key: i16) -> bool {
-    [ApiKey::ApiVersions, ApiKey::SaslHandshake, ApiKey::SaslAuthenticate].iter().any(|known| *known as i16 == key)
+    is_among(key, &[ApiKey::ApiVersions, ApiKey::SaslHandshake, ApiKey::SaslAuthenticate])
+}
+
+fn is_among(key: i16, keys: &[ApiKey]) -> bool {
+    keys.iter().any(|known| *known as i16 == key)
 }
 
 /// The reply, and whether the connection may go on after it.

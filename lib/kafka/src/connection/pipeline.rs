@@ -12,7 +12,7 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use super::link::{Reader, Start, Writer};
-use super::{IDLE_TIMEOUT, SMALL_REQUEST_BYTES, greet, is_greeting};
+use super::{IDLE_TIMEOUT, SMALL_REQUEST_BYTES, greet, is_among, is_greeting};
 use crate::apis::{self, Client};
 use crate::budget::{Budget, Share};
 use crate::sasl::Sasl;
@@ -24,6 +24,11 @@ const WINDOW_BYTES: usize = 64 << 20;
 const WINDOW_REQUESTS: usize = 4096;
 /// A produce request takes memory besides its own bytes.
 const REQUEST_OVERHEAD_BYTES: usize = 1024;
+/// Any other takes several times its size once it is decoded.
+const DECODED_BYTES_PER_BYTE: usize = 8;
+/// A short request of these may get a long answer, so it waits while too many of those are unsent.
+const LISTING: [ApiKey; 5] =
+    [ApiKey::Metadata, ApiKey::DescribeConfigs, ApiKey::ListGroups, ApiKey::DescribeGroups, ApiKey::OffsetFetch];
 const WAITING: [ApiKey; 3] = [ApiKey::Fetch, ApiKey::JoinGroup, ApiKey::SyncGroup];
 /// How long any other request may go on once its connection is closing.
 const GRACE: Duration = Duration::from_secs(30);
@@ -32,6 +37,7 @@ struct Job {
     work: BoxFuture<'static, Result<Reply, Hangup>>,
     /// It is dropped when the connection closes. Any other is seen through, so that it is metered and audited.
     only_waits: bool,
+    is_listing: bool,
     turn: Share,
     memory: Option<Arc<Share>>,
 }
@@ -77,7 +83,7 @@ pub(super) async fn run(
         closing.cancel();
         outcome
     };
-    let (read, written) = tokio::join!(reading, answer(writer, queue, &closing));
+    let (read, written) = tokio::join!(reading, answer(shared, writer, queue, &closing));
     read.and(written)
 }
 
@@ -99,14 +105,17 @@ impl Intake<'_, '_, '_> {
             let memory = self.find_memory(start, is_greeting, is_append).await?.map(Arc::new);
             let bytes = self.reader.finish(start).await?;
             let request = Bytes::from_owner(Charged { bytes, _memory: memory.clone().filter(|_| is_append) });
-            let only_waits = WAITING.iter().any(|key| *key as i16 == start.key);
+            let (only_waits, is_listing) = (is_among(start.key, &WAITING), is_among(start.key, &LISTING));
+            if is_listing {
+                drop(self.shared.answers.take(1).await);
+            }
             let (work, end) = if is_greeting {
                 let (reply, end) = greet(&mut self.sasl, request).await;
                 (std::future::ready(Ok(reply)).boxed(), end)
             } else {
                 (apis::begin(self.client, request).await?, Ok(()))
             };
-            let sent = self.jobs.send(Job { work, only_waits, turn, memory }).await;
+            let sent = self.jobs.send(Job { work, only_waits, is_listing, turn, memory }).await;
             sent.map_err(|_| Hangup::Ended("it cannot be answered".into()))?;
             end?;
         }
@@ -127,11 +136,15 @@ impl Intake<'_, '_, '_> {
             return Ok(Some(self.shared.appends.take(start.bytes + REQUEST_OVERHEAD_BYTES).await));
         }
         start.within(if is_greeting { SMALL_REQUEST_BYTES } else { apis::MAX_QUERY_BYTES })?;
-        Ok(if start.bytes > SMALL_REQUEST_BYTES { Some(self.shared.queries.take(start.bytes).await) } else { None })
+        if start.bytes <= SMALL_REQUEST_BYTES {
+            return Ok(None);
+        }
+        Ok(Some(self.shared.queries.take(start.bytes * DECODED_BYTES_PER_BYTE).await))
     }
 }
 
 async fn answer(
+    shared: &Shared,
     writer: &mut Writer<'_>,
     mut queue: mpsc::Receiver<Job>,
     closing: &CancellationToken,
@@ -141,7 +154,9 @@ async fn answer(
         if queue.is_empty() {
             outbox.flush().await;
         }
-        let Some(Job { mut work, only_waits, turn, memory }) = queue.recv().await else { return outbox.outcome };
+        let Some(Job { mut work, only_waits, is_listing, turn, memory }) = queue.recv().await else {
+            return outbox.outcome;
+        };
         let reply = match (&mut work).now_or_never() {
             Some(reply) => reply,
             None => {
@@ -157,7 +172,11 @@ async fn answer(
         };
         drop(memory);
         match reply {
-            Ok(reply) => {
+            Ok(mut reply) => {
+                if is_listing && reply.bytes() > SMALL_REQUEST_BYTES {
+                    let memory = shared.answers.take(reply.bytes()).await;
+                    reply.memory.push(memory);
+                }
                 outbox.unsent.parts.extend(reply.parts);
                 outbox.unsent.memory.extend(reply.memory.into_iter().chain([turn]));
             }

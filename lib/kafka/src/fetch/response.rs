@@ -38,7 +38,7 @@ pub(super) fn encode(frame: &Frame, request: &FetchRequest, outcomes: Vec<Outcom
     out.end_struct();
     let Writer { mut reply, fields, .. } = out;
     reply.parts.push(fields.freeze());
-    let length: usize = reply.parts.iter().map(Bytes::len).sum();
+    let length = reply.bytes();
     reply.parts[0] = Bytes::copy_from_slice(&(length as u32).to_be_bytes());
     reply
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError::{IllegalSaslState, SaslAuthenticationFailed};
+use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::*;
 use tokio::io::AsyncWriteExt;
 use tokio::time::Instant;
@@ -37,7 +38,7 @@ async fn produce_requests_in_flight_share_a_flush_and_are_answered_in_order() {
         assert_eq!(receipt(&mut client, version).await, (0, i64::from(version) - 3));
     }
     assert!(client.receive::<ApiVersionsRequest>(4).await.is_some());
-    assert_eq!(rig.store.objects.lock().len(), 1);
+    assert_eq!(rig.store.objects.lock().keys().filter(|name| name.starts_with("wal/")).count(), 1);
 }
 
 #[tokio::test]
@@ -50,6 +51,22 @@ async fn a_client_that_stalls_with_all_the_memory_makes_way() {
         assert_eq!(receipt(&mut other, 9).await, (0, offset));
     }
     assert!(staller.receive::<ProduceRequest>(9).await.is_none());
+}
+
+#[tokio::test]
+async fn lists_that_are_larger_than_their_memory_are_sent_in_turn() {
+    let rig = Rig::with(Config { memory_bytes: 100_000, ..Config::default() }, Duration::ZERO, 1).await;
+    let absent = |number| TopicName(format!("{number:0200}").into());
+    let topics = (0..500).map(|number| MetadataRequestTopic::default().with_name(Some(absent(number))));
+    let (request, mut clients) = (MetadataRequest::default().with_topics(Some(topics.collect())), Vec::new());
+    for _ in 0..3 {
+        let mut client = rig.connect().await;
+        client.send(12, &request).await;
+        clients.push(client);
+    }
+    for client in &mut clients {
+        assert_eq!(client.receive::<MetadataRequest>(12).await.unwrap().topics.len(), 500);
+    }
 }
 
 #[tokio::test]

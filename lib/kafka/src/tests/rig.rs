@@ -27,7 +27,7 @@ use tokio::time::timeout;
 use crate::{Access, Act, Config, Engine, Home, Host, Login, Member, Refusal, Roster, Server, Traffic};
 
 /// Only a hang reaches it.
-const PATIENCE: Duration = Duration::from_secs(60);
+const PATIENCE: Duration = Duration::from_secs(20);
 pub const TOPIC: TopicName = TopicName(kafka_protocol::protocol::StrBytes::from_static_str("t"));
 
 #[derive(Default)]
@@ -183,7 +183,13 @@ impl Rig {
         let records = geminga_stream::batch::Checked::new(records, usize::MAX).unwrap();
         let offset = other.append(&topic, partition, records).await.await.unwrap();
         self.streams.wait(&[(topic.log(partition), offset)]).await;
-        self.store.objects.lock().keys().find(|name| !before.contains_key(*name)).unwrap().clone()
+        self.store
+            .objects
+            .lock()
+            .keys()
+            .find(|name| name.starts_with("wal/") && !before.contains_key(*name))
+            .unwrap()
+            .clone()
     }
 
     /// The address of a server without an engine, which relays to this one.

@@ -16,6 +16,10 @@ pub(crate) struct Reply {
 }
 
 impl Reply {
+    pub fn bytes(&self) -> usize {
+        self.parts.iter().map(Bytes::len).sum()
+    }
+
     pub fn to<R: Encodable + HeaderVersion>(request: &Frame, response: &R) -> Result<Self, Hangup> {
         Self::encode(request.correlation_id, request.version, response)
     }
