@@ -17,6 +17,10 @@ use crate::fault::Fault;
 
 /// A read that takes longer is slow: other partitions are read, and are sent, without it.
 const PROMPT: Duration = Duration::from_millis(50);
+/// A fetch that has enough goes on with prompt reads for [`PROMPT`], and this for each partition that it names.
+/// Otherwise a wide consumer would spend its time on naming them all again.
+const LINGER_PER_PARTITION: Duration = Duration::from_micros(100);
+const MAX_LINGER: Duration = Duration::from_secs(1);
 /// A fetch that has nothing to send waits this long for its reads, however short its own wait.
 const READ_PATIENCE: Duration = Duration::from_secs(2);
 const MAX_PROMPT_READS: usize = 32;
@@ -103,6 +107,7 @@ impl Gather<'_> {
     async fn wait(&mut self) {
         let began = Instant::now();
         let (deadline, mut leave_by) = (began + self.limits.max_wait, None);
+        let linger = MAX_LINGER.min(PROMPT + LINGER_PER_PARTITION * self.wants.len() as u32);
         loop {
             while let Some(Some(index)) = self.running.next().now_or_never() {
                 self.absorb(index);
@@ -113,7 +118,7 @@ impl Gather<'_> {
             let has_enough = self.is_urgent || self.bytes >= self.limits.min_bytes.min(self.limits.max_bytes);
             // Records that wait for more must not keep memory from other consumers.
             let is_due = has_enough || now >= deadline || (self.bytes > 0 && self.cx.local.fetched.is_short());
-            if is_due && has_something && *leave_by.get_or_insert(now + PROMPT) <= now {
+            if is_due && has_something && *leave_by.get_or_insert(now + linger) <= now {
                 return;
             }
             self.launch(now);
