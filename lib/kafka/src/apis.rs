@@ -60,6 +60,7 @@ static APIS: &[Api] = &[
     serve::<OffsetDeleteRequest>(0..=0, GROUP_MOVED),
     serve::<DescribeGroupsRequest>(0..=6, GROUP_MOVED),
     serve::<DeleteGroupsRequest>(0..=2, GROUP_MOVED),
+    serve::<ConsumerGroupHeartbeatRequest>(0..=1, GROUP_MOVED),
     serve::<ListGroupsRequest>(0..=5, Away::Refuse(CoordinatorNotAvailable)),
 ];
 

@@ -55,6 +55,9 @@ const JOIN_GROUP: Field =
 const SYNC_GROUP: Field =
     Struct(&[Text, Fixed(4), Text, Since(3, &Text), Since(5, &Text), Since(5, &Text), NAMED_BLOBS]);
 
+const CONSUMER_GROUP_HEARTBEAT: Field =
+    Struct(&[Text, Text, Fixed(4), Text, Text, Fixed(4), NAMES, Since(1, &Text), Text, List(&Struct(&[UUID, NUMBERS]))]);
+
 const OFFSET_COMMIT: Field = Struct(&[
     Text,
     Fixed(4),
@@ -112,6 +115,7 @@ pub(super) fn of(key: ApiKey) -> Option<Shape> {
         ListGroups => (0..=5, 100, Struct(&[Since(4, &NAMES), Since(5, &NAMES)])),
         DescribeGroups => (0..=6, FEW, Struct(&[NAMES, Since(3, &Fixed(1))])),
         DeleteGroups => (0..=2, FEW, Struct(&[NAMES])),
+        ConsumerGroupHeartbeat => (0..=1, FEW, CONSUMER_GROUP_HEARTBEAT),
         _ => return None,
     };
     Some(Shape { versions, max_elements, body })

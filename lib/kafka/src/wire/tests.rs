@@ -78,7 +78,7 @@ fn all() -> Vec<(ApiKey, i16, Rewrite)> {
         CreatePartitionsRequest DeleteRecordsRequest DescribeConfigsRequest AlterConfigsRequest
         IncrementalAlterConfigsRequest DescribeClusterRequest FindCoordinatorRequest JoinGroupRequest SyncGroupRequest
         HeartbeatRequest LeaveGroupRequest OffsetCommitRequest OffsetFetchRequest OffsetDeleteRequest ListGroupsRequest
-        DescribeGroupsRequest DeleteGroupsRequest
+        DescribeGroupsRequest DeleteGroupsRequest ConsumerGroupHeartbeatRequest
     );
     let shaped = ApiKey::iter().filter_map(|key| Some((key, shapes::of(key)?.versions)));
     let each = shaped.flat_map(|(key, versions)| {

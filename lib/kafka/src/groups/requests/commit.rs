@@ -90,11 +90,12 @@ async fn commit<'a>(cx: &Context, request: &'a OffsetCommitRequest) -> Result<To
     }
     // Even with nothing to commit it asks the group, which knows if the topics are gone because the namespace has moved.
     let generation = request.generation_id_or_member_epoch;
+    let kind = if generation < 0 && !offsets.is_empty() { Kind::Creating } else { Kind::Other };
     let act = move |group: &mut Group, now_ms| match offsets.is_empty() {
         true => Ok(()),
         false => group.commit(&who, generation, offsets, now_ms),
     };
-    cx.local.groups.call(name, Kind::Creating, bytes, act).await?;
+    cx.local.groups.call(name, kind, bytes, act).await?;
     Ok(topics)
 }
 

@@ -5,6 +5,7 @@ mod commit;
 mod fetch;
 mod find;
 mod members;
+mod newer;
 
 use std::collections::BTreeSet;
 
