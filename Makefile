@@ -31,7 +31,7 @@ test-clients: rust python s3 ## Run only the tests with the official Python clie
 	$(CARGO) build --locked --workspace --all-targets
 	GEMINGA_BIN="$(TARGET_DIR)/debug/geminga" "$(VENV)/bin/pytest" -m "not soak and not compat and not operate and not bench" $(ARGS)
 
-compat: rust python ## Run the official Java, Go and Python clients against three zones (ARGS goes to pytest)
+compat: rust python ## Run Pulsar's and Kafka's clients and tools against three zones (ARGS goes to pytest)
 	scripts/compat build "$(COMPAT_DIR)"
 	$(CARGO) build --locked --workspace --all-targets
 	COMPAT_DIR="$(COMPAT_DIR)" GEMINGA_BIN="$(TARGET_DIR)/debug/geminga" "$(VENV)/bin/pytest" -m "compat and not soak" $(ARGS)

@@ -1,20 +1,15 @@
 """The official Java, Go and Python clients on three zones and a lookup service. `make compat` builds the programs."""
 
-import os
 import re
-import select
-import signal
-import subprocess
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
 
 from rig import geo
-from rig.binary import tethered
+from rig.program import Program, built, java
 from rig.region import FOR_EVER, running
 from rig.traffic import Traffic
-from rig.waiting import PATIENCE_SECONDS
 
 pytestmark = pytest.mark.compat
 
@@ -23,43 +18,6 @@ SCENARIOS = [
     for source in sorted(Path(__file__).parent.glob("java/*.java"))
     for method in re.findall(r"public void (\w+)\(\)", source.read_text())
 ]
-
-
-class Program:
-    """A child that answers each line of its input with a line."""
-
-    def __init__(self, log, *argv):
-        self.log, self.log_start = log, 0
-        with log.open("wb") as stderr:
-            self.child = subprocess.Popen(
-                tethered(argv, signal.SIGKILL),
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=stderr,
-                bufsize=0,
-            )
-
-    def expect(self, wanted):
-        # The program's own waits end first, and say what they were for.
-        has_spoken, _, _ = select.select([self.child.stdout], [], [], 3 * PATIENCE_SECONDS)
-        answer = self.child.stdout.readline().decode().strip() if has_spoken else None
-        log = self.log.read_text(errors="replace")
-        news, self.log_start = log[self.log_start :], len(log)
-        if answer != wanted:
-            pytest.fail(f"{self.log.stem} said {answer!r} in place of {wanted!r}:\n{news}", pytrace=False)
-
-    def ask(self, line, wanted):
-        with suppress(BrokenPipeError):
-            self.child.stdin.write(f"{line}\n".encode())
-        self.expect(wanted)
-
-    def finish(self, wanted):
-        self.child.stdin.close()
-        self.expect(wanted)
-
-    def close(self):
-        with self.child:
-            self.child.kill()
 
 
 @pytest.fixture(scope="module")
@@ -72,14 +30,11 @@ def zones(tmp_path_factory):
 @pytest.fixture(scope="module")
 def start(tmp_path_factory):
     """Starts the Go program, or the Java class of the name given."""
-    built = Path(os.environ.get("COMPAT_DIR") or pytest.fail("run these tests with `make compat`"))
     logs = tmp_path_factory.mktemp("programs")
-    java = ["java", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xmx512m", "-Xlog:disable"]
-    java += ["-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp", f"{built}/classes:{built}/jars/*"]
     with ExitStack() as programs:
 
         def start(name, *args):
-            argv = [built / "go-traffic"] if name == "go" else [*java, name]
+            argv = [built("go-traffic")] if name == "go" else java("jars", name)
             return programs.enter_context(closing(Program(logs / f"{name}.log", *argv, *args)))
 
         yield start

@@ -55,8 +55,18 @@ const JOIN_GROUP: Field =
 const SYNC_GROUP: Field =
     Struct(&[Text, Fixed(4), Text, Since(3, &Text), Since(5, &Text), Since(5, &Text), NAMED_BLOBS]);
 
-const CONSUMER_GROUP_HEARTBEAT: Field =
-    Struct(&[Text, Text, Fixed(4), Text, Text, Fixed(4), NAMES, Since(1, &Text), Text, List(&Struct(&[UUID, NUMBERS]))]);
+const CONSUMER_GROUP_HEARTBEAT: Field = Struct(&[
+    Text,
+    Text,
+    Fixed(4),
+    Text,
+    Text,
+    Fixed(4),
+    NAMES,
+    Since(1, &Text),
+    Text,
+    List(&Struct(&[UUID, NUMBERS])),
+]);
 
 const OFFSET_COMMIT: Field = Struct(&[
     Text,
