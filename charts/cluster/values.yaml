@@ -63,6 +63,35 @@ broker:
   priorityClassName: ""
   podAnnotations: {}
 
+# Serve Kafka's clients, on port 9092, and with `external` on 9094. It needs objectStore.
+kafka:
+  enabled: false
+
+# For stream topics and tables. The chart makes no bucket.
+objectStore:
+  # s3://BUCKET/PREFIX. Never change it once it has data.
+  url: ""
+  # The URL of an S3 server other than Amazon's.
+  endpoint: ""
+  region: ""
+  # A Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.
+  secret: ""
+  # In its place, the URL of EC2's instance metadata, for the machine's own role.
+  instanceMetadataUrl: ""
+
+# They run if there is an objectStore.
+compactor:
+  perZone: 1
+  # A Secret with the `token` for the Iceberg catalog that `config` names in iceberg-catalog.
+  catalogTokenSecret: ""
+  # Further flags of `geminga compactor`, as in `compaction-workers: 4`.
+  config: {}
+  resources: {requests: {cpu: 500m, memory: 1Gi}}
+  nodeSelector: {}
+  tolerations: []
+  priorityClassName: ""
+  podAnnotations: {}
+
 region:
   # The admin URL of a region's lookup service, which the cluster then registers with.
   adminUrl: ""
@@ -97,6 +126,16 @@ external:
   sourceRanges: []
   # Offer the admin API and the console there too, on port 8080.
   admin: false
+
+# Limits who may connect to the pods. Each list has peers, as in a NetworkPolicy's `from`.
+networkPolicy:
+  enabled: false
+  # To the ports for clients and the admin API. If there are none, anybody may.
+  clients: []
+  # To every pod's HTTP port.
+  scrapers: []
+  # To every port, beside Geminga's own pods in this namespace: the region's releases in other namespaces.
+  nodes: []
 
 # These need the Prometheus operator.
 monitoring:

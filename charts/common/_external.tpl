@@ -21,6 +21,9 @@ spec:
   selector: {{- toYaml .selector | nindent 4 }}
   ports:
     - {name: external, port: 6651, appProtocol: tcp}
+    {{- if .root.Values.kafka.enabled }}
+    - {name: external-kafka, port: 9094, appProtocol: tcp}
+    {{- end }}
     {{- if and $external.admin (not .isPod) }}
     - {name: http, port: 8080, appProtocol: {{ include "geminga.httpScheme" .root }}}
     {{- end }}

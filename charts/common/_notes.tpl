@@ -5,6 +5,10 @@ Admin URL:    {{ include "geminga.adminUrl" . }}
 {{- if .Values.external.enabled }}
 From outside: {{ include "geminga.serviceScheme" . }}://{{ $prefix }}.{{ .Values.external.domain }}:6651
 {{- end }}
+{{- if .Values.kafka.enabled }}
+Kafka:        {{ include "geminga.host" . }}:9092
+{{- if .Values.external.enabled }}, and from outside {{ $prefix }}.{{ .Values.external.domain }}:9094{{ end }}
+{{- end }}
 Console:      {{ include "geminga.httpScheme" . }}://localhost:8080/console/, after
               kubectl --namespace {{ .Release.Namespace }} port-forward service/{{ $prefix }} 8080
 {{ if .Values.security.enabled }}

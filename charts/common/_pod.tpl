@@ -40,6 +40,65 @@ priorityClassName: {{ quote . }}
 {{- end }}
 {{- end -}}
 
+{{/* Of a server's pod. Takes `root`, its role's `values`, its `zone`, and the `selector` of those that it is spread among. */}}
+{{- define "geminga.placement" -}}
+{{- include "geminga.podSettings" .root }}
+{{- include "geminga.scheduling" .values }}
+automountServiceAccountToken: false
+# A node takes up to 20 s to hand over its work.
+terminationGracePeriodSeconds: 30
+{{- $zone := empty .root.Values.zoneLabel | ternary dict (dict .root.Values.zoneLabel .zone) }}
+{{- with merge $zone .values.nodeSelector }}
+nodeSelector: {{- toYaml . | nindent 2 }}
+{{- end }}
+topologySpreadConstraints:
+  - topologyKey: kubernetes.io/hostname
+    maxSkew: 1
+    whenUnsatisfiable: ScheduleAnyway
+    labelSelector:
+      matchLabels: {{- toYaml .selector | nindent 8 }}
+{{- end -}}
+
+{{/* The init container. Takes `root`, its role's `values`, and the `flags` that say what else to wait for. */}}
+{{- define "geminga.wait" -}}
+- name: wait
+  {{- include "geminga.container" .root | nindent 2 }}
+  args:
+    - kube
+    - wait
+    - --metastore={{ include "geminga.metastore" (dict "root" .root "all" false) }}
+    {{- include "geminga.flags" .flags | indent 4 }}
+    {{- include "geminga.nodeFlags" .root | indent 4 }}
+  resources: {{ toJson .values.resources }}
+  volumeMounts: {{ include "geminga.mounts" (dict "root" .root "kind" "hook") }}
+{{- end -}}
+
+{{/* Takes `root` and `keepsObjects`. */}}
+{{- define "geminga.env" -}}
+- {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+- {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+{{- if .keepsObjects }}
+{{- with .root.Values.objectStore.secret }}
+- {name: S3_KEY_ID, valueFrom: {secretKeyRef: {name: {{ quote . }}, key: AWS_ACCESS_KEY_ID}}}
+{{- end }}
+{{- end }}
+{{- end -}}
+
+{{- define "geminga.probes" -}}
+{{- $scheme := include "geminga.httpScheme" . | upper -}}
+# /live answers from the first moment, even while a disk is replayed, so no startup probe is needed.
+livenessProbe:
+  httpGet: {path: /live, port: http, scheme: {{ $scheme }}}
+  periodSeconds: 10
+  timeoutSeconds: 5
+  failureThreshold: 6
+readinessProbe:
+  httpGet: {path: /ready, port: http, scheme: {{ $scheme }}}
+  periodSeconds: 2
+  timeoutSeconds: 2
+  failureThreshold: 3
+{{- end -}}
+
 {{/*
 Items of `args`, from a map of flags. Kubernetes would expand $(NAME) in a value, and Helm reads a whole number as a
 float, which prints as 1e+06.
@@ -63,6 +122,27 @@ float, which prints as 1e+06.
 - --node-cert=/etc/geminga/node/tls.crt
 - --node-key=/etc/geminga/node/tls.key
 - --node-ca=/etc/geminga/node/ca.crt
+{{- end }}
+{{- end -}}
+
+{{- define "geminga.serverFlags" -}}
+{{- include "geminga.nodeFlags" . }}
+{{- if .Values.security.enabled }}
+- --tls-cert=/etc/geminga/server/tls.crt
+- --tls-key=/etc/geminga/server/tls.key
+{{- else }}
+- --allow-unauthenticated
+{{- end }}
+{{- end -}}
+
+{{- define "geminga.objectFlags" -}}
+{{- with .Values.objectStore }}
+  {{- $flags := dict "object-store" .url "s3-endpoint" .endpoint "s3-region" .region "s3-instance-metadata" .instanceMetadataUrl }}
+  {{- range $flag, $value := $flags }}{{ if $value }}{{ include "geminga.flags" (dict $flag $value) }}{{ end }}{{ end }}
+  {{- if .secret }}
+- --s3-access-key-id=$(S3_KEY_ID)
+- --s3-secret-key-file=/etc/geminga/objects/AWS_SECRET_ACCESS_KEY
+  {{- end }}
 {{- end }}
 {{- end -}}
 
@@ -106,6 +186,10 @@ float, which prints as 1e+06.
   {{- end -}}
 {{- end -}}
 {{- end -}}
+{{- if .keepsObjects -}}
+  {{- with .root.Values.objectStore.secret }}{{ $_ := set $folders "objects" (dict "name" . "keys" (list "AWS_SECRET_ACCESS_KEY")) }}{{ end -}}
+{{- end -}}
+{{- with .catalogSecret }}{{ $_ := set $folders "catalog" (dict "name" . "keys" (list "token")) }}{{ end -}}
 {{- toJson $folders -}}
 {{- end -}}
 

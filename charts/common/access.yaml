@@ -13,6 +13,9 @@ spec:
   selector: {{- toYaml $selector | nindent 4 }}
   ports:
     - {name: pulsar, port: 6650, appProtocol: tcp}
+    {{- if $.Values.kafka.enabled }}
+    - {name: kafka, port: 9092, appProtocol: tcp}
+    {{- end }}
     - {name: http, port: 8080, appProtocol: {{ include "geminga.httpScheme" $ }}}
 {{- if $.Values.external.enabled }}
 ---

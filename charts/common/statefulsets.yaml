@@ -3,11 +3,10 @@
 {{- range $set := (include "geminga.layout" . | fromJson).sets }}
 {{- $role := $set.role }}
 {{- $values := get $.Values $role.name }}
-{{- $secrets := dict "root" $ "kind" (ternary "access" "node" (hasKey $role "servesClients")) "hasDisk" (hasKey $values "storage") }}
+{{- $secrets := dict "root" $ "kind" (ternary "access" "node" (hasKey $role "servesClients")) "hasDisk" (hasKey $values "storage") "keepsObjects" $role.keepsObjects }}
 {{- $own := dict "app.kubernetes.io/component" $role.name "geminga/zone" $set.zone }}
 {{- $selector := include "geminga.selector" $ | fromYaml | merge (deepCopy $own) }}
 {{- $isExternal := and $role.servesClients $.Values.external.enabled }}
-{{- $scheme := include "geminga.httpScheme" $ | upper }}
 ---
 apiVersion: apps/v1
 kind: StatefulSet
@@ -37,41 +36,15 @@ spec:
       annotations: {{- toYaml . | nindent 8 }}
       {{- end }}
     spec:
-      {{- include "geminga.podSettings" $ | nindent 6 }}
-      {{- include "geminga.scheduling" $values | nindent 6 }}
-      automountServiceAccountToken: false
-      # A node takes up to 20 s to hand over its work.
-      terminationGracePeriodSeconds: 30
-      {{- $zone := empty $.Values.zoneLabel | ternary dict (dict $.Values.zoneLabel $set.zone) }}
-      {{- with merge $zone $values.nodeSelector }}
-      nodeSelector: {{- toYaml . | nindent 8 }}
-      {{- end }}
-      topologySpreadConstraints:
-        - topologyKey: kubernetes.io/hostname
-          maxSkew: 1
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels: {{- toYaml $selector | nindent 14 }}
+      {{- include "geminga.placement" (dict "root" $ "values" $values "zone" $set.zone "selector" $selector) | nindent 6 }}
       volumes: {{ include "geminga.volumes" $secrets }}
       {{- if ne $role.name "metastore" }}
-      initContainers:
-        - name: wait
-          {{- include "geminga.container" $ | nindent 10 }}
-          args:
-            - kube
-            - wait
-            - --metastore={{ $metastore }}
-            {{- include "geminga.flags" $role.waitsFor | indent 12 }}
-            {{- include "geminga.nodeFlags" $ | indent 12 }}
-          resources: {{ toJson $values.resources }}
-          volumeMounts: {{ include "geminga.mounts" (dict "root" $ "kind" "hook") }}
+      initContainers: {{- include "geminga.wait" (dict "root" $ "values" $values "flags" $role.waitsFor) | nindent 8 }}
       {{- end }}
       containers:
         - name: {{ $role.name }}
           {{- include "geminga.container" $ | nindent 10 }}
-          env:
-            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
-            - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+          env: {{- include "geminga.env" $secrets | nindent 12 }}
           args:
             - {{ $role.name }}
             - --name=$(POD_NAME)
@@ -86,12 +59,9 @@ spec:
             {{- if $secrets.hasDisk }}
             - --data-dir=/var/lib/geminga/{{ $role.name }}
             {{- end }}
-            {{- include "geminga.nodeFlags" $ | indent 12 }}
-            {{- if $.Values.security.enabled }}
-            - --tls-cert=/etc/geminga/server/tls.crt
-            - --tls-key=/etc/geminga/server/tls.key
-            {{- else }}
-            - --allow-unauthenticated
+            {{- include "geminga.serverFlags" $ | indent 12 }}
+            {{- if $role.keepsObjects }}
+            {{- include "geminga.objectFlags" $ | indent 12 }}
             {{- end }}
             {{- if $role.servesClients }}
             {{- include "geminga.accessFlags" $ | indent 12 }}
@@ -102,6 +72,15 @@ spec:
             {{- if and $isExternal (eq $role.name "broker") }}
             - --advertised-listeners=external:{{ include "geminga.serviceScheme" $ }}://$(POD_NAME).{{ $.Values.external.domain }}:6651
             {{- end }}
+            {{- if $role.ports.kafka }}
+            - --kafka-port={{ int $role.ports.kafka }}
+              {{- if $isExternal }}
+            - --kafka-listener-ports=external=9094
+              {{- end }}
+              {{- if and $isExternal (eq $role.name "broker") }}
+            - --advertised-listeners=external:kafka://$(POD_NAME).{{ $.Values.external.domain }}:9094
+              {{- end }}
+            {{- end }}
             {{- $log := dict "log" $.Values.log.level "log-format" $.Values.log.format }}
             {{- include "geminga.flags" (merge (deepCopy $values.config) (default dict $role.flags) $log) | indent 12 }}
           ports:
@@ -110,18 +89,11 @@ spec:
             {{- end }}
             {{- if $isExternal }}
             - {name: external, containerPort: 6651}
+              {{- if $role.ports.kafka }}
+            - {name: external-kafka, containerPort: 9094}
+              {{- end }}
             {{- end }}
-          # /live answers from the first moment, even while a disk is replayed, so no startup probe is needed.
-          livenessProbe:
-            httpGet: {path: /live, port: http, scheme: {{ $scheme }}}
-            periodSeconds: 10
-            timeoutSeconds: 5
-            failureThreshold: 6
-          readinessProbe:
-            httpGet: {path: /ready, port: http, scheme: {{ $scheme }}}
-            periodSeconds: 2
-            timeoutSeconds: 2
-            failureThreshold: 3
+          {{- include "geminga.probes" $ | nindent 10 }}
           resources: {{ toJson $values.resources }}
           volumeMounts: {{ include "geminga.mounts" $secrets }}
   {{- with $values.storage }}

@@ -40,6 +40,10 @@ lookup:
   priorityClassName: ""
   podAnnotations: {}
 
+# Be a bootstrap address for Kafka's clients, on port 9092, and with `external` on 9094. Its clusters need it too.
+kafka:
+  enabled: false
+
 # The chart makes no Secret. A region and its clusters need the same authority of nodes, and the same credentials.
 security:
   enabled: true
@@ -68,6 +72,16 @@ external:
   sourceRanges: []
   # Offer the admin API and the console there too, on port 8080.
   admin: false
+
+# Limits who may connect to the pods. Each list has peers, as in a NetworkPolicy's `from`.
+networkPolicy:
+  enabled: false
+  # To the ports for clients and the admin API. If there are none, anybody may.
+  clients: []
+  # To every pod's HTTP port.
+  scrapers: []
+  # To every port, beside Geminga's own pods in this namespace: the region's releases in other namespaces.
+  nodes: []
 
 # These need the Prometheus operator.
 monitoring:

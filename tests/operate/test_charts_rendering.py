@@ -16,7 +16,11 @@ EVERYTHING = {
     "external": {"enabled": True, "domain": "queues.test", "admin": True, "sourceRanges": ["192.0.2.0/24"]},
     "monitoring": {"serviceMonitor": True, "tokenSecret": "scraper", "roles": ["scraper"]},
     "security": {"clientCaSecret": "clients", "passwordSecret": "users", "tokens": {"secretKeys": ["a", "b"]}},
+    "kafka": {"enabled": True},
+    "networkPolicy": {"enabled": True, "scrapers": [{"podSelector": {"matchLabels": {"app": "prometheus"}}}]},
 }
+STORE = {"objectStore": {"url": "s3://bucket/east", "secret": "s3", "endpoint": "http://s3.test", "region": "here"}}
+OF_CHART = {"cluster": STORE | {"compactor": {"catalogTokenSecret": "catalog"}}, "region": {}}
 
 
 @pytest.fixture
@@ -37,7 +41,7 @@ def render(template):
 
 
 def pod_templates(objects):
-    return {name: it["spec"]["template"] for (kind, name), it in objects.items() if kind == "StatefulSet"}
+    return {name: it["spec"]["template"] for (kind, name), it in objects.items() if kind in ("StatefulSet", "Deployment")}
 
 
 def args(objects, name):
@@ -46,7 +50,7 @@ def args(objects, name):
 
 @pytest.mark.parametrize("chart", ["cluster", "region"])
 def test_the_chart_passes_lint_and_can_be_packaged(tmp_path, chart):
-    for values in ({}, EVERYTHING):
+    for values in ({}, EVERYTHING | OF_CHART[chart]):
         done = helm(tmp_path, "lint", "--strict", CHARTS / chart, values=values)
         assert done.returncode == 0, done.stdout + done.stderr
     assert helm(tmp_path, "package", CHARTS / chart, "--destination", tmp_path).returncode == 0
@@ -92,6 +96,10 @@ def test_a_layout_that_cannot_survive_a_zone_needs_the_override(template, render
         ({"external.enabled": True}, "/external/domain"),
         ({"security.tokens.publicKeys": []}, "takes no credentials"),
         ({"rollout.pause": "10"}, "/rollout/pause"),
+        ({"kafka.enabled": True}, "needs objectStore.url"),
+        ({"objectStore.url": "s3://bucket"}, "either secret or instanceMetadataUrl"),
+        ({"objectStore.url": "/mnt/objects", "objectStore.secret": "s3"}, "/objectStore/url"),
+        ({"networkPolicy.enabled": True, "monitoring.serviceMonitor": True}, "networkPolicy.scrapers"),
     ],
 )
 def test_values_that_cannot_work_are_refused_even_with_the_override(template, changes, cause):
@@ -113,12 +121,14 @@ def test_a_change_rolls_only_the_pods_that_it_concerns(render):
     before = pod_templates(render({}))
 
     def rolled(changes):
-        return {name.split("-")[1] for name, pod in pod_templates(render(changes)).items() if pod != before[name]}
+        return {name.split("-")[1] for name, pod in pod_templates(render(changes)).items() if pod != before.get(name)}
 
     assert rolled({"bookie.perZone": 5, "broker.perZone": 3, "rollout.pause": "1m"}) == set()
     assert rolled({"bookie.config.scrub-rate": "1MiB"}) == {"bookie"}
     assert rolled({"metastore.layout": "2-2-1"}) == {"metastore"}
     assert rolled({"security.superusers": ["root"]}) == {"broker"}
+    assert rolled({"networkPolicy.enabled": True, "compactor.perZone": 3}) == set()
+    assert rolled(STORE | {"kafka.enabled": True}) == {"broker", "compactor"}
     assert rolled({"image.tag": "next"}) == {"metastore", "bookie", "autorecovery", "broker"}
 
 
@@ -138,7 +148,7 @@ def test_odd_values_reach_the_process_as_they_were_written(render):
 def test_the_binary_has_every_flag_that_the_chart_can_give(render, chart):
     region = {"region": {"adminUrl": "https://region:8080", "cordoned": True}, "rollout.ignoreUnderReplicated": True}
     commands = {}
-    for it in render(EVERYTHING | (region if chart == "cluster" else {}), chart).values():
+    for it in render(EVERYTHING | OF_CHART[chart] | (region if chart == "cluster" else {}), chart).values():
         pod = it.get("spec", {}).get("template", {}).get("spec", {})
         for container in pod.get("initContainers", []) + pod.get("containers", []):
             command = tuple(word for word in container["args"] if not word.startswith("--"))
@@ -147,4 +157,53 @@ def test_the_binary_has_every_flag_that_the_chart_can_give(render, chart):
             assert all(word.split("=")[1].startswith(folders) for word in container["args"] if "=/" in word)
     assert len(commands) >= 5
     for command, flags in commands.items():
-        assert flags <= set(re.findall(r"^ +(--[-a-z]+)", geminga(*command, "--help"), re.MULTILINE)), command
+        assert flags <= set(re.findall(r"^ +(--[-a-z0-9]+)", geminga(*command, "--help"), re.MULTILINE)), command
+
+
+def test_brokers_and_compactors_get_the_store_and_only_they_its_secret(render):
+    objects = render(EVERYTHING | OF_CHART["cluster"])
+    holders = {name for name, pod in pod_templates(objects).items() if "AWS_" in json.dumps(pod)}
+    assert holders == {f"east-{role}-{zone}" for role in ["broker", "compactor"] for zone in "abc"}
+    for name in holders:
+        assert {"--object-store=s3://bucket/east", "--s3-endpoint=http://s3.test"} <= set(args(objects, name))
+        assert f"--zone={name[-1]}" in args(objects, name)
+    assert "--advertised-listeners=external:kafka://$(POD_NAME).queues.test:9094" in args(objects, "east-broker-a")
+    for service, port in [("east", 9092), ("east-external", 9094), ("east-broker-a-0", 9094)]:
+        assert port in [it["port"] for it in objects["Service", service]["spec"]["ports"]]
+    # The hooks would wait for a pod of theirs that no StatefulSet has.
+    hook = objects["Job", "east-roll"]["spec"]["template"]["spec"]["containers"][0]["args"]
+    [selector] = [word.removeprefix("--selector=") for word in hook if word.startswith("--selector=")]
+    selector = {"matchLabels": dict(pair.split("=") for pair in selector.split(","))}
+    assert {name for name, pod in pod_templates(objects).items() if not selects(selector, pod)} == {
+        f"east-compactor-{zone}" for zone in "abc"
+    }
+
+
+def selects(selector, pod):
+    labels = pod["metadata"]["labels"]
+    is_in = all(labels.get(it["key"]) in it["values"] for it in selector.get("matchExpressions", []))
+    return is_in and selector.get("matchLabels", {}).items() <= labels.items()
+
+
+def test_the_network_policies_open_each_port_only_to_those_that_need_it(render):
+    values = {"networkPolicy.clients": [{"podSelector": {"matchLabels": {"app": "shop"}}}], "external.admin": False}
+    cluster, region = (render(merged(EVERYTHING | OF_CHART[it], values), it) for it in ["cluster", "region"])
+    policies = [it["spec"] for (kind, _), it in cluster.items() if kind == "NetworkPolicy"]
+
+    def open_ports(name, caller):
+        pod = pod_templates(cluster)[name]
+        ports = [{"port": it["name"]} for it in pod["spec"]["containers"][0]["ports"]]
+        rules = [rule for it in policies if selects(it["podSelector"], pod) for rule in it["ingress"]]
+        assert rules, f"no policy covers {name}"
+        rules = [it for it in rules if any(selects(at["podSelector"], caller) for at in it.get("from", [{"podSelector": {}}]))]
+        return {port["port"] for port in ports if any(port in it.get("ports", ports) for it in rules)}
+
+    shop, scraper, stranger = ({"metadata": {"labels": {"app": it}}} for it in ["shop", "prometheus", "other"])
+    outside = {"external", "external-kafka"}
+    assert open_ports("east-broker-a", stranger) == outside
+    assert open_ports("east-broker-a", shop) == outside | {"pulsar", "kafka", "http"}
+    for name in ["east-metastore-a", "east-bookie-b", "east-compactor-c"]:
+        assert (open_ports(name, shop), open_ports(name, scraper)) == (set(), {"http"})
+    hook = cluster["Job", "east-roll"]["spec"]["template"]
+    for node in [hook, *pod_templates(cluster).values(), *pod_templates(region).values()]:
+        assert open_ports("east-metastore-a", node) == {"nodes", "http"}

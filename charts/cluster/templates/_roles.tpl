@@ -18,5 +18,11 @@
 {{- $broker := dict "name" "broker" "servesClients" true "ports" (dict "pulsar" 6650 "http" 8080 "nodes" 6660) -}}
 {{- $_ := set $broker "flags" (dict "default-quorum" .Values.broker.defaultQuorum "min-fault-domains" $zones) -}}
 {{- $_ := set $broker "waitsFor" (dict "bookies" $acks "zones" (min $zones $acks)) -}}
+{{- with .Values.objectStore -}}
+  {{- if and $.Values.kafka.enabled (not .url) }}{{ fail "kafka.enabled needs objectStore.url" }}{{ end -}}
+  {{- if and .url (eq (empty .secret) (empty .instanceMetadataUrl)) }}{{ fail "objectStore needs either secret or instanceMetadataUrl" }}{{ end -}}
+  {{- $_ := set $broker "keepsObjects" (not (empty .url)) -}}
+{{- end -}}
+{{- if .Values.kafka.enabled }}{{ $_ := set $broker.ports "kafka" 9092 }}{{ end -}}
 {{- list $metastore $bookie $autorecovery $broker | toJson -}}
 {{- end -}}

@@ -8,5 +8,6 @@
 {{- $_ := set $metastore "flags" (dict "cluster" $name) -}}
 {{- $_ := set $metastore "fixed" (dict "regionName" $name) -}}
 {{- $lookup := dict "name" "lookup" "servesClients" true "ports" (dict "pulsar" 6650 "http" 8080) -}}
+{{- if .Values.kafka.enabled }}{{ $_ := set $lookup.ports "kafka" 9092 }}{{ end -}}
 {{- list $metastore $lookup | toJson -}}
 {{- end -}}
