@@ -3,6 +3,7 @@
 mod admin;
 mod balance;
 mod catalog;
+mod census;
 mod config;
 mod connection;
 mod follow;
@@ -16,6 +17,7 @@ mod readiness;
 mod schemas;
 mod service;
 mod streaming;
+pub mod stream_reports;
 mod sweep;
 mod topics;
 mod usage;

@@ -11,6 +11,7 @@ use geminga_node::{Listener, Node, waiting_for};
 use geminga_topic::{Env, wall_clock_ms};
 
 use crate::catalog::Catalog;
+use crate::census::Census;
 use crate::connection::Connections;
 use crate::follow::Following;
 use crate::geo::Windows;
@@ -68,6 +69,7 @@ pub(crate) struct Shared {
     pub usage: Usage,
     pub windows: Windows,
     pub metrics: Metrics,
+    pub census: Census,
 }
 
 pub struct Broker {
@@ -99,6 +101,7 @@ pub async fn start(config: Config, meta: Meta, node: Node, listeners: Listeners)
         following: Following::new(),
         topics: Topics::new(&node),
         windows: Windows::default(),
+        census: Census::default(),
         metrics: Metrics::new(&node, &config),
         schemas: Arc::new(geminga_schema::Store::new(meta.clone())),
         connections: Connections::new(&node, &cluster),

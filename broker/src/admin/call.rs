@@ -115,7 +115,6 @@ impl Call {
     }
 
     /// The engine of stream topics.
-    #[allow(dead_code)]
     pub fn streaming(&self) -> Result<&Streaming, Refusal> {
         let lacking = || Refusal::invalid("this broker has no stream topics: start it with --object-store");
         self.shared.streaming.as_ref().ok_or_else(lacking)

@@ -31,6 +31,8 @@ mod segments;
 mod settings;
 mod spelling;
 mod stats;
+mod stream_groups;
+mod streams;
 mod subscriptions;
 mod tenants;
 mod topics;
@@ -74,6 +76,8 @@ static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| {
         topics::routes(),
         partitions::routes(),
         stats::routes(),
+        streams::routes(),
+        stream_groups::routes(),
         segments::routes(),
         traffic::routes(),
         subscriptions::routes(),

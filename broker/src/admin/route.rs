@@ -13,6 +13,7 @@ use super::call::{Call, decode_form};
 use super::rules::Rule;
 
 pub(crate) const NAMESPACE: &str = "/admin/v2/namespaces/{tenant}/{namespace}";
+pub(crate) const STREAMS: &str = "/admin/geminga/v1/streams/{tenant}/{namespace}";
 pub(crate) const TOPICS: &str = "/admin/v2/{domain}/{tenant}/{namespace}";
 pub(crate) const TOPIC: &str = "/admin/v2/{domain}/{tenant}/{namespace}/{topic}";
 

@@ -6,7 +6,9 @@ use http::{Method, StatusCode};
 
 use super::answer::Refusal;
 use super::call::{Call, decode_form};
-use super::route::{NAMESPACE, Route, TOPIC, TOPICS};
+use super::route::{NAMESPACE, Route, STREAMS, TOPIC, TOPICS};
+use crate::catalog::granted_as;
+use crate::stream_reports::STREAMS_PATH;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Rule {
@@ -17,6 +19,8 @@ pub(super) enum Rule {
     NamespaceUser,
     /// Whoever may produce or consume on the topic.
     TopicUser,
+    /// The same, on a stream topic.
+    StreamUser,
     /// Whoever may consume on the topic, with the route's subscription if it names one.
     Consumer,
 }
@@ -63,6 +67,14 @@ const OF_NAMESPACE: Rows = &[
 const RULES: &[(&str, Rows)] = &[
     (TOPIC, OF_TOPIC),
     (NAMESPACE, OF_NAMESPACE),
+    (
+        STREAMS,
+        &[
+            ("/topics /groups /groups/{group}", NamespaceUser, TenantAdmin),
+            ("/topics/{topic} /topics/{topic}/groups", StreamUser, TenantAdmin),
+        ],
+    ),
+    (STREAMS_PATH, &[("/", Superuser, Superuser)]),
     (TOPICS, &[("/ /partitioned", NamespaceUser, TenantAdmin)]),
     ("/admin/v2/non-persistent/{tenant}/{namespace}", &[("/{bundle}", NamespaceUser, TenantAdmin)]),
     ("/lookup/v2/topic/{domain}/{tenant}/{namespace}/{topic}", &[("/ /bundle", TopicUser, TenantAdmin)]),
@@ -112,7 +124,7 @@ impl Rule {
             Superuser => "superuser",
             TenantAdmin => "tenant-admin",
             NamespaceUser => "namespace-user",
-            TopicUser => "topic-user",
+            TopicUser | StreamUser => "topic-user",
             Consumer => "consumer",
         }
     }
@@ -127,6 +139,7 @@ impl Rule {
             TenantAdmin => None,
             NamespaceUser => call.namespace_name().ok().map(Need::Namespace),
             TopicUser => topic().map(Need::Lookup),
+            StreamUser => call.namespace_name().ok().map(|it| Need::Lookup(granted_as(&it, call.part("topic")))),
             Consumer => topic().map(|topic| Need::Consume(topic, subscription())),
         };
         need.unwrap_or_else(|| Need::TenantAdmin(call.part("tenant").to_owned()))
@@ -161,7 +174,7 @@ pub(super) async fn enforce(route: &Route, call: &Call) -> Result<(), Refusal> {
 fn every_route_has_a_rule_and_a_new_one_has_none() {
     let lacking = super::ROUTES.iter().filter(|route| route.rule.is_none()).map(|route| &route.path);
     assert_eq!(lacking.collect::<Vec<_>>(), [""; 0]);
-    for start in [TOPIC, NAMESPACE, "/admin/v2", "/admin/geminga/v1"] {
+    for start in [TOPIC, NAMESPACE, STREAMS, "/admin/v2", "/admin/geminga/v1"] {
         assert_eq!(Rule::of(&Method::GET, &format!("{start}/novelty")), None);
     }
 }

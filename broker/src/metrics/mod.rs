@@ -4,6 +4,7 @@ mod ages;
 mod book;
 mod columns;
 mod seats;
+mod streams;
 #[cfg(test)]
 mod tests;
 
@@ -17,14 +18,18 @@ use geminga_admin::usage::Traffic;
 use geminga_model::TopicName;
 use geminga_node::Node;
 use geminga_node::metrics::Page;
+use geminga_stream::{Streams, Topic};
 use geminga_topic::{Meter, TopicHandle};
 use parking_lot::Mutex;
 use prometheus::IntGauge;
+use streams::{StreamBook, StreamReading};
 use tokio::task::coop::unconstrained;
 use tokio::time::{Instant, timeout_at};
 
-use crate::Config;
+use crate::census::{self, Lag};
 use crate::service::Shared;
+use crate::Config;
+use crate::stream_reports::Holdings;
 
 const MAX_NAMESPACES: usize = 1000;
 /// Few, so that a message never waits behind many of these questions.
@@ -35,6 +40,9 @@ const PATIENCE: Duration = Duration::from_secs(5);
 
 pub(crate) struct Metrics {
     book: Mutex<Book>,
+    bounds: Bounds,
+    /// Only while this broker reports for the cluster.
+    stream_book: Mutex<Option<StreamBook>>,
     ages: tokio::sync::Mutex<Ages>,
     summed_topics: IntGauge,
     summed_subscriptions: IntGauge,
@@ -45,8 +53,11 @@ impl Metrics {
     pub fn new(node: &Node, config: &Config) -> Self {
         let gauge = |name, help| node.metric(IntGauge::new(format!("geminga_broker_metrics_{name}"), help));
         let (topics, subscriptions) = (config.metrics_max_topics, config.metrics_max_subscriptions);
+        let bounds = Bounds { namespaces: MAX_NAMESPACES, topics, subscriptions };
         Self {
-            book: Mutex::new(Book::new(Bounds { namespaces: MAX_NAMESPACES, topics, subscriptions })),
+            book: Mutex::new(Book::new(bounds)),
+            bounds,
+            stream_book: Mutex::default(),
             ages: Default::default(),
             summed_topics: gauge("summed_topics", "Topics that the last scrape had only in remainders"),
             summed_subscriptions: gauge("summed_subscriptions", "The same for durable subscriptions"),
@@ -79,7 +90,8 @@ impl Shared {
         loaded.retain(|(_, handle)| !handle.is_closed() && is_loaded(handle));
         let deadline = Instant::now() + PATIENCE;
         let asked = futures::stream::iter(loaded).map(move |(name, handle)| read(name, handle, deadline));
-        let mut readings: Vec<_> = asked.buffer_unordered(TOPICS_ASKED_AT_ONCE).collect().await;
+        let asked = asked.buffer_unordered(TOPICS_ASKED_AT_ONCE).collect::<Vec<_>>();
+        let (mut readings, lags) = tokio::join!(asked, self.reported_lags());
         self.metrics.ages.lock().await.fill(&mut readings, &self.topics).await;
         let write = move || {
             let metrics = &self.metrics;
@@ -87,9 +99,37 @@ impl Shared {
             metrics.summed_topics.set(sheet.summed_topics as i64);
             metrics.summed_subscriptions.set(sheet.summed_subscriptions as i64);
             metrics.silent_topics.set(readings.iter().filter(|it| it.figures.is_none()).count() as i64);
-            sheet.write(&self.cluster.name)
+            let mut page = sheet.write(&self.cluster.name);
+            self.write_streams(&mut page, lags.as_deref().unwrap_or_default());
+            page
         };
         tokio::task::spawn_blocking(write).await.unwrap_or_default()
+    }
+
+    /// The engine, if this broker reports for the cluster: it is the oldest, by preference of those that serve Kafka.
+    fn reported_streams(&self) -> Option<&Streams> {
+        let streams = &self.streaming.as_ref().filter(|_| self.ownership.is_fresh())?.streams;
+        let brokers = self.ownership.brokers();
+        let (oldest, _) = brokers.into_iter().min_by_key(|(lease, it)| (it.kafka_address.is_none(), *lease))?;
+        (Some(oldest) == self.ownership.session()).then_some(streams)
+    }
+
+    async fn reported_lags(self: &Arc<Self>) -> Option<Arc<[Lag]>> {
+        self.lags(self.reported_streams()?, TOPIC_PATIENCE).await
+    }
+
+    fn write_streams(&self, page: &mut Page, lags: &[Lag]) {
+        let mut book = self.metrics.stream_book.lock();
+        let Some(streams) = self.reported_streams() else { return drop(book.take()) };
+        let read = |topic: Arc<Topic>| {
+            let bounds: Vec<_> = census::bounds(streams, &topic).collect();
+            let intake = bounds.iter().fold([0, 0], |[records, bytes], it| [records + it.end, bytes + it.total_bytes]);
+            StreamReading { topic, intake, holdings: bounds.into_iter().map(Holdings::from).sum() }
+        };
+        let now_ms = geminga_stream::now_ms();
+        let readings: Vec<_> = self.served_streams(streams).into_iter().map(read).collect();
+        let book = book.get_or_insert_with(|| StreamBook::new(self.metrics.bounds));
+        book.write(page, &self.cluster.name, &readings, lags, now_ms);
     }
 }
 

@@ -66,6 +66,10 @@ impl<K: Ord + Clone, V: Default> Seats<K, V> {
         Some(&mut seat.value)
     }
 
+    pub fn get_mut(&mut self, key: &K) -> Option<&mut V> {
+        self.taken.get_mut(key).map(|seat| &mut seat.value)
+    }
+
     pub fn has(&self, key: &K) -> bool {
         self.taken.contains_key(key)
     }

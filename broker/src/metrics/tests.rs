@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use geminga_admin::usage::Traffic;
+use geminga_node::metrics::Page;
+use geminga_stream::Topic;
 use geminga_topic::figures::{Figures, SubscriptionFigures};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
@@ -11,6 +13,9 @@ use tokio::time::Instant;
 
 use super::book::{Book, Bounds, Reading};
 use super::seats::{LINGER, MIN_STAY};
+use super::streams::{StreamBook, StreamReading};
+use crate::census::Lag;
+use crate::stream_reports::Holdings;
 
 const BOUNDS: Bounds = Bounds { namespaces: 2, topics: 3, subscriptions: 2 };
 
@@ -91,4 +96,35 @@ fn an_unloaded_topic_shows_its_last_counts_for_a_while_and_no_gauges() {
     assert_eq!(Vec::from_iter(series(&page, "pulsar_in_messages_total").into_values()), [7]);
     assert!(!page.contains("backlog"));
     assert_eq!(scrape(&mut book, &[], start + LINGER), "");
+}
+
+fn stream(id: u64, created_ms: u64, records: u64) -> (StreamReading, Lag) {
+    let (namespace, name) = (format!("t/n{}", id % 4).parse().unwrap(), id.to_string());
+    let settings = Default::default();
+    let topic = Topic { id, namespace, name, partitions: 1, settings, created_ms, unsure_below: 0, version: 0 };
+    let lag = Lag { namespace: topic.namespace.clone(), group: "g".into(), topic: topic.name.clone(), records };
+    let holdings = Holdings { records, ..Holdings::default() };
+    (StreamReading { topic: topic.into(), holdings, intake: [records, 0] }, lag)
+}
+
+#[test]
+fn streams_keep_to_the_bounds_and_count_only_what_is_new() {
+    let mut book = StreamBook::new(BOUNDS);
+    let mut scrape = |now_ms, streams: Vec<_>| {
+        let (mut page, (readings, lags)): (_, (Vec<_>, Vec<_>)) = (Page::default(), streams.into_iter().unzip());
+        book.write(&mut page, "c", &readings, &lags, now_ms);
+        page.as_str().to_owned()
+    };
+    let total = |page: &str, name| series(page, name).values().sum::<u64>();
+    let first = scrape(10, (0..20).map(|id| stream(id, 0, id)).collect());
+    assert_eq!(total(&first, "geminga_stream_in_records_total"), 0);
+    // One has been made since, and one has come from another cluster with its past.
+    let others = [stream(20, 15, 7), stream(21, 5, 1000)];
+    let second = scrape(20, (0..20).map(|id| stream(id, 0, id + 1)).chain(others).collect());
+    assert_eq!(total(&second, "geminga_stream_in_records_total"), 27);
+    for (name, most) in [("geminga_stream_kept_records", 3), ("geminga_stream_group_lag", 2)] {
+        assert_eq!(total(&second, name), 1217);
+        assert_eq!(series(&second, name).len(), most + BOUNDS.namespaces + 1);
+        assert!(series(&first, name).keys().any(|labels| labels.contains(r#"topic="19""#)));
+    }
 }

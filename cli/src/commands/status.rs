@@ -1,13 +1,15 @@
-//! `geminga status`: the nodes, and what the ledgers lack.
+//! `geminga status`: the nodes, what the ledgers lack, and the stream topics.
 
 use bytesize::ByteSize;
 use geminga_autorecovery::Client;
 use geminga_autorecovery::reports::{LedgerProblem, Node, PolicyProblem, Status};
+use geminga_broker::stream_reports::Overview;
 
+use super::admin::streams;
 use crate::connect::CredentialArgs;
 use crate::output;
 
-/// Audit every ledger now, and show the nodes, what lacks copies or is misplaced, and what is left to repair
+/// Audit every ledger now, and show the nodes, what lacks copies or is misplaced, what is left to repair, and the stream topics
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
   geminga status
@@ -59,9 +61,21 @@ impl clap::Args for AdminArgs {
     }
 }
 
+#[derive(serde::Serialize)]
+struct Whole {
+    #[serde(flatten)]
+    status: Status,
+    streams: Option<Overview>,
+}
+
 pub async fn run(Args { admin }: Args) -> anyhow::Result<()> {
     let status = admin.client.status().await?;
-    if admin.json { output::json(&status) } else { show(&status) }
+    let streams = streams::overview(&admin).await;
+    if admin.json {
+        return output::json(&Whole { status, streams });
+    }
+    show(&status)?;
+    streams.iter().filter(|it| it.topics > 0).try_for_each(streams::show_overview)
 }
 
 fn show(Status { cluster, fault_domain, audit, settings, nodes, unsafe_policies }: &Status) -> anyhow::Result<()> {

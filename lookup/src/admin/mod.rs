@@ -103,6 +103,7 @@ impl Call {
                     ..,
                 ],
             )
+            | (_, ["admin", "geminga", "v1", "streams", tenant, name, ..])
             | (_, ["lookup", "v2", "topic", _, tenant, name, ..]) => self.for_namespace(tenant, name).await,
             (_, ["admin", "v2", "tenants", tenant]) => tenants::answer(self, tenant).await,
             _ if !named.is_empty() => self.send(&*directory.cluster(&named)?).await,
@@ -192,7 +193,7 @@ impl Call {
 fn is_for_brokers_to_decide(method: &Method, parts: &[&str]) -> bool {
     match parts {
         ["admin", "v2", "namespaces" | "persistent" | "non-persistent" | "schemas", _, _, ..] => true,
-        ["lookup", "v2", "topic", _, _, _, ..] => true,
+        ["lookup", "v2", "topic", _, _, _, ..] | ["admin", "geminga", "v1", "streams", _, _, _, ..] => true,
         ["admin", "v2", "tenants" | "namespaces", _] | ["admin", "geminga", "v1", "tenants", _, _] => {
             method == Method::GET
         }

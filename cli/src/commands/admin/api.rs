@@ -34,6 +34,8 @@ impl Refused {
             (StatusCode::NOT_FOUND, "tenant") => "see `geminga tenants list`",
             (StatusCode::NOT_FOUND, "namespace") => "see `geminga namespaces list`",
             (StatusCode::NOT_FOUND, "subscription") => "see `geminga subscriptions list`",
+            (StatusCode::NOT_FOUND, "stream") => "see `geminga streams list`",
+            (StatusCode::NOT_FOUND, "group") => "see `geminga streams groups`",
             (StatusCode::NOT_FOUND, _) => "see `geminga topics list`",
             (StatusCode::UNAUTHORIZED, _) => "give --token-file a valid token, or --client-cert a certificate",
             (StatusCode::FORBIDDEN, "the") => "use another role's credentials, or have the tenant's admin grant this",

@@ -8,6 +8,7 @@ mod policies;
 mod policy_values;
 mod quotas;
 mod stats;
+pub mod streams;
 pub mod subscriptions;
 pub mod tenants;
 pub mod topics;
