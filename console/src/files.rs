@@ -46,6 +46,8 @@ pub(crate) const FILES: &[(&str, &[u8])] = embed![
     "views/repair.js",
     "views/segments.js",
     "views/sign-in.js",
+    "views/stream-group.js",
+    "views/streams.js",
     "views/subscription.js",
     "views/tenant.js",
     "views/tenants.js",

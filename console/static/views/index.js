@@ -9,6 +9,8 @@ import { migrations } from './migrations.js';
 import { namespace } from './namespace.js';
 import { repair } from './repair.js';
 import { segments } from './segments.js';
+import { streamGroup } from './stream-group.js';
+import { streamTopic } from './streams.js';
 import { subscription } from './subscription.js';
 import { tenant } from './tenant.js';
 import { tenants } from './tenants.js';
@@ -42,6 +44,8 @@ export const VIEWS = [
   [`${TOPIC}/segments`, 'tenants', ofTopic('Segments', segments)],
   [`${TOPIC}/messages`, 'messages', ofTopic('Messages', messages)],
   [`${TOPIC}/subscriptions/*`, 'tenants', subscription],
+  ['streams/*/*/topics/*', 'tenants', streamTopic],
+  ['streams/*/*/groups/*', 'tenants', streamGroup],
   ['messages', 'messages', findMessage],
   ['migrations', 'migrations', forOperators('Migrations', migrations)],
   ['repair', 'repair', forOperators('Repair', repair)],

@@ -1,4 +1,4 @@
-// One namespace: its traffic, and its topics.
+// One namespace: its traffic, its topics, and its stream topics and groups.
 
 import { PULSAR, get } from '../core/api.js';
 import { h } from '../core/dom.js';
@@ -11,6 +11,7 @@ import { byName, listing, text } from '../parts/listing.js';
 import { live } from '../parts/live.js';
 import { empty } from '../parts/states.js';
 import { TRAFFIC_COLUMNS, trafficPanel } from '../parts/traffic.js';
+import { streamsOf } from './streams.js';
 import { trailTo } from './topic-frame.js';
 
 /** The list of topics can be long, and changes less than their figures. */
@@ -66,5 +67,10 @@ export function namespace(page, tenant, local) {
   }
   const { is_superuser: isOperator, is_region: isRegion } = page.caller;
   const actions = isOperator && isRegion && h('a.button', { href: link(['migrations'], { scope: name }) }, 'Migrate…');
-  return h('div.stack', heading(local, { trail: trailTo(tenant), actions }), live(page, { load, show }));
+  return h(
+    'div.stack',
+    heading(local, { trail: trailTo(tenant), actions }),
+    live(page, { load, show }),
+    streamsOf(page, name),
+  );
 }
