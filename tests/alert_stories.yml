@@ -119,3 +119,33 @@ a link is away for a moment, and catches up:
   series:
     'pulsar_replication_disconnected_count{topic="t",remote_cluster="west"}': "0x110 1x3 0x5"
     'pulsar_replication_delay_in_seconds{topic="t",remote_cluster="west"}': "0x110 60+60x6 9 0x1"
+a busy group keeps up, on a store that seldom fails:
+  firing: []
+  series:
+    'geminga_stream_group_lag{namespace="n",topic="t",group="g"}': "5000000x120"
+    'geminga_stream_group_lag{namespace="n"}': "9x120"
+    'geminga_stream_in_records_total{namespace="n",topic="t"}': "0+60000000x120"
+    'geminga_stream_in_records_total{namespace="n"}': "0x120"
+    'geminga_stream_pending_bytes{wal="objects"}': "900x120"
+    'geminga_stream_flushes_total{wal="objects"}': "0+300x120"
+    'geminga_object_requests_total{op="put"}': "0+300x120"
+    'geminga_object_failures_total{op="put"}': "0+1x120"
+another broker takes over the figures of streams:
+  firing: []
+  series:
+    'geminga_stream_group_lag{topic="t",group="g",instance="old"}': "100x100 stale"
+    'geminga_stream_group_lag{topic="t",group="g",instance="new"}': "_x101 100x19"
+    'geminga_stream_in_records_total{topic="t",instance="old"}': "0+1000x100 stale"
+    'geminga_stream_in_records_total{topic="t",instance="new"}': "_x101 0+1000x19"
+a group has stopped:
+  firing: [GemingaStreamGroupLagging]
+  series:
+    'geminga_stream_group_lag{topic="t",group="g"}': "0x80 2+2x39"
+    'geminga_stream_in_records_total{topic="t"}': "0+2x120"
+the object store refuses everything:
+  firing: [GemingaObjectStoreFailing, GemingaStreamWritesStalled]
+  series:
+    'geminga_object_requests_total{op="put"}': "0+300x120"
+    'geminga_object_failures_total{op="put"}': "0x100 300+300x19"
+    'geminga_stream_pending_bytes{wal="objects"}': "0x100 900x19"
+    'geminga_stream_flushes_total{wal="objects"}': "0+300x100 30000x19"

@@ -9,7 +9,7 @@ import pulsar
 import pytest
 import yaml
 
-from rig import geo
+from rig import geo, kafka
 from rig.messages import read_all, send
 from rig.prometheus import FILES, Prometheus, promtool, scrape
 from rig.region import running
@@ -37,6 +37,10 @@ def watched(tmp_path_factory):
         for topic in [region.topic, moving]:
             region.consumer(topic).close()
             send(region.producer(topic), range(100), 20_000)
+        signed_in = kafka.signed_in(geo.namespace_of(region.topic))
+        kafka.create_topic(region.kafka_bootstrap, name="clicks", **signed_in)
+        kafka.produce(region.kafka_bootstrap, "clicks", kafka.numbered(3), **signed_in)
+        kafka.consume(region.kafka_bootstrap, "clicks", "g", 3, **signed_in)
         region.ask("migrate", "start", "/".join(moving.split("/")[2:4]), "--to", "c2", "--rate", "1KiB")
         until("all are scraped", lambda: prometheus.query("sum(up)") == [({}, len(region.nodes()))])
         yield region, prometheus
@@ -84,7 +88,7 @@ def test_every_query_of_the_dashboard_has_data_and_every_metric_of_the_alerts(wa
     queries = {target["expr"] for panel in dashboard["panels"] for target in panel.get("targets", [])}
     for variable in dashboard["templating"]["list"][1:]:
         series, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
-        queries.add(f'{series} unless {{__name__="{series.partition("{")[0]}",{label}=""}}')
+        queries.add(f'{series.removesuffix("}")},{label}!=""}}' if "{" in series else f'{series}{{{label}!=""}}')
     namespace = "/".join(region.topic.split("/")[2:4])
     chosen = {"cluster": "c1", "namespace": namespace, "topic": region.topic, "__rate_interval": "30s"}
     everything = chosen | {"cluster": ".*", "namespace": ".*", "topic": ".*"}

@@ -42,14 +42,19 @@ def test_what_the_commands_do_to_a_topic_is_what_kafkas_clients_see(server):
     shown = streams(server, "show", topic)
     assert [(it["start_offset"], it["end_offset"]) for it in shown["offsets"]] == [(3, 5), (0, 2)]
     assert (shown["wal"], shown["records"], shown["bytes"] in range(400, 800)) == ("bookies", 4, True)
-    until("the list agrees", lambda: [(it["name"], it["records"]) for it in streams(server, "list", namespace)] == [("clicks", 4)])
+    until(
+        "the list agrees",
+        lambda: [(it["name"], it["records"]) for it in streams(server, "list", namespace)] == [("clicks", 4)],
+    )
 
     streams(server, "set", topic, "retention.ms=86400000", "--reset", "geminga.wal", "--partitions", 3)
     config = kafka.outcome(admin.describe_configs([ConfigResource("topic", "clicks")]))
     assert (config["retention.ms"].value, config["geminga.wal"].value) == ("86400000", "objects")
     assert len(admin.list_topics("clicks", PATIENCE_SECONDS).topics["clicks"].partitions) == 3
     text = geminga("streams", "show", topic, "--admin-url", server.admin_url)
-    assert {"retention.ms 86400000", "geminga.wal objects (default)", "2 0 0 0 0 B"} <= {" ".join(it.split()) for it in text.splitlines()}
+    assert {"retention.ms 86400000", "geminga.wal objects (default)", "2 0 0 0 0 B"} <= {
+        " ".join(it.split()) for it in text.splitlines()
+    }
 
     streams(server, "delete", topic)
     assert admin.list_topics(timeout=PATIENCE_SECONDS).topics == {}
@@ -119,7 +124,9 @@ def test_a_grant_on_one_stream_shows_no_other(secure_server):
         secure_server.admin("PUT", f"{topics}/{name}", {"partitions": 1})
     secure_server.admin("POST", "persistent/shop/orders/mine/permissions/guest", ["consume"])
     paths = ["/mine", "/mine/groups", "/mine-partition-0", "/other", "/other/groups", "", "/../groups"]
-    assert [secure_server.request("GET", topics + it, role="guest").status_code for it in paths] == [200] * 2 + [403] * 5
+    assert [secure_server.request("GET", topics + it, role="guest").status_code for it in paths] == [200] * 2 + [
+        403
+    ] * 5
 
 
 def test_one_broker_has_the_clusters_series_and_another_takes_over(tmp_path):

@@ -41,7 +41,9 @@ def render(template):
 
 
 def pod_templates(objects):
-    return {name: it["spec"]["template"] for (kind, name), it in objects.items() if kind in ("StatefulSet", "Deployment")}
+    return {
+        name: it["spec"]["template"] for (kind, name), it in objects.items() if kind in ("StatefulSet", "Deployment")
+    }
 
 
 def args(objects, name):
@@ -195,7 +197,11 @@ def test_the_network_policies_open_each_port_only_to_those_that_need_it(render):
         ports = [{"port": it["name"]} for it in pod["spec"]["containers"][0]["ports"]]
         rules = [rule for it in policies if selects(it["podSelector"], pod) for rule in it["ingress"]]
         assert rules, f"no policy covers {name}"
-        rules = [it for it in rules if any(selects(at["podSelector"], caller) for at in it.get("from", [{"podSelector": {}}]))]
+        rules = [
+            it
+            for it in rules
+            if any(selects(at["podSelector"], caller) for at in it.get("from", [{"podSelector": {}}]))
+        ]
         return {port["port"] for port in ports if any(port in it.get("ports", ports) for it in rules)}
 
     shop, scraper, stranger = ({"metadata": {"labels": {"app": it}}} for it in ["shop", "prometheus", "other"])

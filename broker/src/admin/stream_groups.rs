@@ -23,7 +23,12 @@ pub(super) fn routes() -> Vec<Route> {
     let at = |rest| format!("{STREAMS}/{rest}");
     vec![
         Route::new(Method::GET, at("groups"), "A namespace's consumer groups, with their lags", list),
-        Route::new(Method::GET, at("topics/{topic}/groups"), "The groups that have offsets on a stream topic", of_topic),
+        Route::new(
+            Method::GET,
+            at("topics/{topic}/groups"),
+            "The groups that have offsets on a stream topic",
+            of_topic,
+        ),
         Route::new(Method::GET, at("groups/{group}"), "A group's members, and its lag on each partition", show),
         Route::new(Method::DELETE, at("groups/{group}"), "Delete a group that has no members", delete),
     ]
@@ -66,7 +71,8 @@ fn missing(call: &Call) -> Refusal {
 async fn rows(call: &Call) -> Result<Vec<GroupRow>, Refusal> {
     let (streams, namespace) = (&call.streaming()?.streams, &call.namespace()?.0);
     streams.catalog().catch_up().await;
-    let read = |name: String| async move { Ok::<_, Refusal>(Group::read(call, namespace, &name).await?.map(|it| it.row())) };
+    let read =
+        |name: String| async move { Ok::<_, Refusal>(Group::read(call, namespace, &name).await?.map(|it| it.row())) };
     let names = futures::stream::iter(groups::names(streams.meta(), namespace).await?);
     let rows: Vec<_> = names.map(read).buffer_unordered(READS_AT_ONCE).try_collect().await?;
     let mut rows: Vec<_> = rows.into_iter().flatten().collect();
@@ -104,7 +110,8 @@ impl Group {
         let mut members = Vec::new();
         for MemberSummary { id, instance, client_id, host, partitions } in &self.summary.members {
             // An assignment is a client's own text, and may name what does not exist.
-            let topics = partitions.iter().filter_map(|(name, it)| Some((name, streams.catalog().get(namespace, name)?, it)));
+            let topics =
+                partitions.iter().filter_map(|(name, it)| Some((name, streams.catalog().get(namespace, name)?, it)));
             let mut count = 0;
             for (name, topic, numbers) in topics {
                 for partition in numbers.iter().filter_map(|it| u32::try_from(*it).ok()) {

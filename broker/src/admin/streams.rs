@@ -160,7 +160,8 @@ fn row(topic: &Topic, holdings: Holdings) -> TopicRow {
 impl Change {
     fn of(call: &Call) -> Result<Self, Refusal> {
         let read = serde_json::from_value::<Option<Self>>(call.json()?);
-        read.map(Option::unwrap_or_default).map_err(|cause| Refusal::malformed(format!("the body is not valid: {cause}")))
+        read.map(Option::unwrap_or_default)
+            .map_err(|cause| Refusal::malformed(format!("the body is not valid: {cause}")))
     }
 
     fn apply(&self, settings: &mut Settings) -> Result<(), Error> {

@@ -26,9 +26,9 @@ use streams::{StreamBook, StreamReading};
 use tokio::task::coop::unconstrained;
 use tokio::time::{Instant, timeout_at};
 
+use crate::Config;
 use crate::census::{self, Lag};
 use crate::service::Shared;
-use crate::Config;
 use crate::stream_reports::Holdings;
 
 const MAX_NAMESPACES: usize = 1000;

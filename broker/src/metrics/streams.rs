@@ -39,7 +39,8 @@ const COUNTERS: [(&str, &str); 2] = [
     ("geminga_stream_in_records_total", "Records stored"),
     ("geminga_stream_in_bytes_total", "Bytes of records stored, as they were sent"),
 ];
-const LAG: (&str, &str) = ("geminga_stream_group_lag", "Records that are kept, at or after a group's committed offsets");
+const LAG: (&str, &str) =
+    ("geminga_stream_group_lag", "Records that are kept, at or after a group's committed offsets");
 
 pub(super) struct StreamBook {
     topics: Seats<(NamespaceName, String), Intake>,

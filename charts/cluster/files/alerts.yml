@@ -67,7 +67,7 @@ groups:
   - name: geminga-nodes
     rules:
       - alert: GemingaNodeDown
-        expr: up{job=~"broker|bookie|metastore|autorecovery|lookup"} == 0
+        expr: up{job=~"broker|bookie|metastore|autorecovery|compactor|lookup"} == 0
         for: 2m
         labels: {severity: warning}
         annotations:
@@ -155,6 +155,34 @@ groups:
         annotations:
           summary: "A subscription of {{ or $labels.topic $labels.namespace }} has a message that is over an hour old"
           description: "Its consumers are gone, slow, or stuck on one message."
+  - name: geminga-streams
+    rules:
+      - alert: GemingaObjectStoreFailing
+        expr: |
+          sum by (cluster, op) (rate(geminga_object_failures_total[5m]))
+          / sum by (cluster, op) (rate(geminga_object_requests_total[5m])) > 0.05
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The object store fails {{ $value | humanizePercentage }} of {{ $labels.op }} requests"
+          description: "The logs of brokers and compactors have its answers. Look at its credentials, quota and health."
+      - alert: GemingaStreamWritesStalled
+        expr: geminga_stream_pending_bytes > 0 unless increase(geminga_stream_flushes_total[2m]) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "The broker at {{ $labels.instance }} stores nothing in the WAL on {{ $labels.wal }}"
+          description: "Kafka's producers wait. Look at that store, and at the metastore."
+      - alert: GemingaStreamGroupLagging
+        expr: |
+          max by (cluster, namespace, topic, group) (geminga_stream_group_lag{group!=""})
+          > on (cluster, namespace, topic) group_left ()
+          sum by (cluster, namespace, topic) (increase(geminga_stream_in_records_total[15m]))
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The group {{ $labels.group }} is over 15 minutes behind on {{ $labels.namespace }}/{{ $labels.topic }}"
+          description: "Its consumers are gone, slow or stuck. `geminga streams group` shows on which partitions."
   - name: geminga-geo
     rules:
       - alert: GemingaReplicationLinkDown

@@ -190,15 +190,19 @@ fn group_row(it: &GroupRow) -> [String; 5] {
 }
 
 /// One after another, which is left out if it is empty.
-fn next_table<const N: usize>(heading: [&str; N], rows: impl ExactSizeIterator<Item = [String; N]>) -> anyhow::Result<()> {
+fn next_table<const N: usize>(
+    heading: [&str; N],
+    rows: impl ExactSizeIterator<Item = [String; N]>,
+) -> anyhow::Result<()> {
     if rows.len() == 0 { Ok(()) } else { output::line("").and_then(|()| table(heading, rows)) }
 }
 
 fn show_topic(report: &TopicReport) -> anyhow::Result<()> {
     table(TOPIC_HEADING, [topic_row(&report.row)])?;
-    let settings = report.settings.iter().map(|(name, it)| {
-        [name.clone(), format!("{}{}", it.value, if it.is_default { " (default)" } else { "" })]
-    });
+    let settings = report
+        .settings
+        .iter()
+        .map(|(name, it)| [name.clone(), format!("{}{}", it.value, if it.is_default { " (default)" } else { "" })]);
     next_table(["SETTING", "VALUE"], settings)?;
     let partitions = report.offsets.iter().map(|it| {
         let [start, end, in_wal] = [it.start_offset, it.end_offset, it.wal_records].map(|it| it.to_string());
@@ -209,8 +213,10 @@ fn show_topic(report: &TopicReport) -> anyhow::Result<()> {
 
 fn show_group(report: &GroupReport) -> anyhow::Result<()> {
     table(GROUP_HEADING, [group_row(&report.row)])?;
-    let members =
-        report.members.iter().map(|it| [it.id.clone(), it.client_id.clone(), it.host.clone(), it.partitions.to_string()]);
+    let members = report
+        .members
+        .iter()
+        .map(|it| [it.id.clone(), it.client_id.clone(), it.host.clone(), it.partitions.to_string()]);
     next_table(["MEMBER", "CLIENT", "HOST", "PARTITIONS"], members)?;
     let offsets = report.offsets.iter().map(|it| {
         let figures = [it.offset, Some(it.end_offset), it.lag];
