@@ -13,14 +13,14 @@ from rig.waiting import PATIENCE_SECONDS, until
 FLOW = '{ do = "wait-for-flow" }'
 
 
-def scenario(tmp_path, *steps):
+def scenario(tmp_path, *steps, rest="load = { topics = 3, rate = 60 }"):
     path = tmp_path / "scenario.toml"
-    path.write_text(f'description = "A test."\nload = {{ topics = 3, rate = 60 }}\nsteps = [{", ".join(steps)}]\n')
+    path.write_text(f'description = "A test."\nsteps = [{", ".join(steps)}]\n{rest}\n')
     return path
 
 
-def drill(tmp_path, steps, *flags):
-    done = attempt("drill", scenario(tmp_path, *steps), "--json", "--out", tmp_path / "out", *flags)
+def drill(tmp_path, steps, *flags, **shape):
+    done = attempt("drill", scenario(tmp_path, *steps, **shape), "--json", "--out", tmp_path / "out", *flags)
     assert done.stdout, done.stderr
     return done.returncode, json.loads(done.stdout)
 
@@ -45,6 +45,16 @@ def test_a_cut_zone_loses_nothing_and_its_clients_wait(tmp_path):
     assert sorted(path.suffix for path in (tmp_path / "out").iterdir()) == [".html", ".json"]
 
 
+def test_kafka_producers_outlast_a_stalled_store_and_a_dead_broker(tmp_path):
+    load = 'load = { wals = ["objects", "bookies"], topics = 2, producers_per_topic = 3, rate = 120 }'
+    faults = ['{ do = "stall-store" }', '{ do = "kill", nodes = "zone=first role=broker" }']
+    steps = [FLOW, *faults, '{ do = "wait", for = "3s" }', FLOW, '{ do = "heal" }', FLOW]
+    status, report = drill(tmp_path, steps, "--keep", tmp_path, rest=f"{load}\ncluster.bookies_per_zone = 1")
+    assert (status, report["verdict"], report["runs"][0]["problems"]) == (0, "passed", [])
+    assert report["acknowledged"] == report["sent"] > 0
+    assert report["longest_cut_off_pause_ms"] > 2500
+
+
 def test_messages_that_really_vanish_fail_the_drill(server, tmp_path):
     api = "$DRILL_ADMIN_URL/admin/v2/persistent/$DRILL_NAMESPACE/t0"
     request = "import sys, urllib.request as u; u.urlopen(u.Request(sys.argv[1], method='DELETE'))"
@@ -65,6 +75,7 @@ def test_a_failed_command_is_undone_and_the_namespace_is_removed(server, tmp_pat
 
 def test_an_existing_cluster_is_spared_the_steps_for_a_drills_own(server):
     assert "needs the drill's own cluster" in refusal("drill", "zone-loss", *on(server))
+    assert "has a Kafka load" in refusal("drill", "kafka-store-stall", *on(server))
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])

@@ -16,7 +16,7 @@ mod steps;
 pub use access::Access;
 pub use report::{Event, Report, RunReport};
 pub use run::{Drill, Progress, Security, Venue};
-pub use scenario::{LoadShape, Scenario};
+pub use scenario::{LoadShape, Scenario, Wal};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

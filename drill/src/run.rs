@@ -107,6 +107,12 @@ impl Drill {
                 "{name} has regions, which needs the drill's own clusters; leave out --service-url"
             )));
         }
+        if !self.scenario.load.wals.is_empty() {
+            let name = &self.scenario.name;
+            return Err(Error::Invalid(format!(
+                "{name} has a Kafka load, which needs the drill's own cluster; leave out --service-url"
+            )));
+        }
         // `repair` would leave its own delay in an operator's settings.
         let needs_own =
             |step: &&Step| step.target().is_some() || step.is_about_migration() || matches!(step, Step::Repair { .. });
@@ -189,6 +195,9 @@ impl Drill {
         }
         let starting = async {
             run.server_version = workspace.server_version().await;
+            if let Some(rig) = rig.as_ref().filter(|_| !shape.wals.is_empty()) {
+                return Load::start_kafka(shape, &workspace.topics, rig.kafka_clients(&urls.dialer)).await;
+            }
             match regions.is_empty() {
                 true => workspace.furnish(shape.quorum).await?,
                 false => workspace.spread(&regions, shape.quorum).await?,

@@ -43,7 +43,7 @@ def test_a_thousand_topics_take_writes_within_five_seconds_of_losing_a_zone(scen
     assert report["longest_pause_ms"] <= 5000
 
 
-@pytest.mark.parametrize("scenario", ["zone-loss", "zone-partition", "migration"])
+@pytest.mark.parametrize("scenario", ["zone-loss", "zone-partition", "migration", "kafka-zone-loss"])
 def test_nothing_is_lost_with_tls_and_authentication(scenario, tmp_path):
     report = drill(tmp_path, scenario, "--secure", "--runs", scaled(3))
     assert [run["lost"] for run in report["runs"]] == [0] * scaled(3)

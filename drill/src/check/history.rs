@@ -4,6 +4,9 @@ use std::time::Duration;
 
 use geminga_pulsar::client::MessageId;
 
+/// Stands in place of a zone, for a time during which the object store answers nobody.
+pub(crate) const STORE: &str = "the object store";
+
 /// Which message of its topic a payload is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Mark {
@@ -14,6 +17,8 @@ pub(crate) struct Mark {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct TopicHistory {
     pub name: String,
+    /// Whether the entries of its ids are offsets, which count from 0 without a gap.
+    pub has_offsets: bool,
     pub producers: Vec<ProducerHistory>,
     /// What the live consumer, on an exclusive subscription, received.
     pub deliveries: Vec<Delivery>,
@@ -39,12 +44,21 @@ pub(crate) struct Stay {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct ProducerHistory {
     pub zone: String,
+    /// Whether its topic's WAL is in the object store.
+    pub needs_store: bool,
     /// By sequence number.
     pub sent_at: Vec<Duration>,
     /// By sequence number. Those that are missing at the end have an unknown outcome.
     pub receipts: Vec<Receipt>,
     /// The producer that took its name over, in another region.
     pub successor: Option<usize>,
+}
+
+impl ProducerHistory {
+    /// On a zone, or on [`STORE`].
+    pub fn depends_on(&self, place: &str) -> bool {
+        self.zone == place || (self.needs_store && place == STORE)
+    }
 }
 
 #[derive(Clone, Copy, Debug)]

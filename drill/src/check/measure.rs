@@ -42,7 +42,7 @@ pub(crate) fn millis(time: Duration) -> u64 {
 fn was_cut_off(producer: &ProducerHistory, waited: Range<Duration>, isolations: &[Isolation]) -> bool {
     isolations
         .iter()
-        .any(|cut| cut.zone == producer.zone && cut.during.start <= waited.end && waited.start <= cut.during.end)
+        .any(|cut| producer.depends_on(&cut.zone) && cut.during.start <= waited.end && waited.start <= cut.during.end)
 }
 
 /// The longest pause of clients that were not cut off, and of those that were. One still open lasts until `end`,

@@ -25,10 +25,11 @@ pub(crate) enum Anomaly {
     UndoneAck,
     Skipped,
     Renumbered,
+    Gap,
 }
 
 impl Anomaly {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Lost,
         Self::Duplicated,
         Self::Reordered,
@@ -36,6 +37,7 @@ impl Anomaly {
         Self::UndoneAck,
         Self::Skipped,
         Self::Renumbered,
+        Self::Gap,
     ];
 
     /// Its key in JSON, its heading, and what it means.
@@ -54,6 +56,7 @@ impl Anomaly {
             Self::Renumbered => {
                 ("renumbered", "Renumbered", "Stored under another id than its receipt or delivery gave")
             }
+            Self::Gap => ("gaps", "Gaps", "Read from a stream topic at an offset that leaves out earlier ones"),
         }
     }
 }
@@ -136,6 +139,10 @@ impl Judge<'_> {
         let mut highest = vec![0; self.topic.producers.len()];
         let mut previous = None;
         for &read in &self.topic.stored {
+            let next = previous.map_or(0, |id: MessageId| id.entry + 1);
+            if self.topic.has_offsets && read.id.entry > next {
+                self.note(Anomaly::Gap, read.mark, format_args!("is at offset {}, and none at {next}", read.id.entry));
+            }
             let id_rose = previous.replace(read.id) < Some(read.id);
             let Some(mark) = self.genuine(read) else { continue };
             if let Some(&first) = self.stored.get(&mark) {

@@ -135,3 +135,28 @@ fn the_timeline_gives_rates_and_latencies_for_whole_buckets() {
     let rows: Vec<_> = buckets.iter().map(|b| (b.from_ms, b.acknowledged_per_second, b.latency_max_us)).collect();
     assert_eq!(rows, [(0, 10, Some(5000)), (200, 10, Some(5000)), (400, 0, None)]);
 }
+
+#[test]
+fn offsets_count_from_zero_without_a_gap_and_other_ids_need_not() {
+    let shift = |from: usize, has_offsets| {
+        found(|topic| {
+            topic.has_offsets = has_offsets;
+            for n in from..4 {
+                let read = read(n as i64 + 1, n);
+                (topic.stored[n], topic.deliveries[n].read, topic.producers[0].receipts[n].id) = (read, read, None);
+            }
+        })
+    };
+    assert_eq!((shift(4, true), shift(2, false)), (vec![], vec![]));
+    assert_eq!((shift(0, true), shift(2, true)), (vec![(Anomaly::Gap, 1)], vec![(Anomaly::Gap, 1)]));
+}
+
+#[test]
+fn a_stalled_store_excuses_only_the_producers_that_write_to_it() {
+    let stall = [Isolation { zone: STORE.into(), during: at(0)..at(1000) }];
+    for (needs_store, lengths_ms) in [(true, [0, 5]), (false, [5, 0])] {
+        let mut topic = clean();
+        topic.producers[0].needs_store = needs_store;
+        assert_eq!(longest_pauses(&[topic], &stall, at(400)).map(|pause| pause.length_ms), lengths_ms);
+    }
+}

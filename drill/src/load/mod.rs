@@ -1,5 +1,6 @@
 //! Producers and consumers on many topics, from before the first fault to the final drain.
 
+mod kafka;
 mod payload;
 mod regions;
 mod topic;
@@ -13,6 +14,7 @@ use geminga_node::{CancellationToken, Dialer};
 use geminga_pulsar::client::{
     self, Client, ClientOptions, Consumer, ConsumerOptions, Producer, ProducerOptions, ServiceUrl,
 };
+pub(crate) use kafka::KafkaClient;
 use parking_lot::Mutex;
 use payload::Payloads;
 pub(crate) use payload::{MAGIC as PAYLOAD_MAGIC, MIN_PAYLOAD_BYTES};
@@ -64,8 +66,10 @@ pub(crate) struct Load {
     /// When the first message was sent. All times count from here.
     pub epoch: Instant,
     shape: LoadShape,
-    /// There is at least one, and the clients start at the first.
+    /// The clients start at the first. A Kafka load has none.
     sites: Vec<Site>,
+    /// By zone, for a Kafka load.
+    kafka: Vec<KafkaClient>,
     topics: Vec<Arc<Topic>>,
     /// Ends the producers of the present site.
     stop: CancellationToken,
@@ -76,23 +80,28 @@ pub(crate) struct Load {
 }
 
 impl Load {
-    pub async fn start(shape: &LoadShape, names: &[TopicName], sites: Vec<Site>) -> Result<Self, Error> {
+    fn idle(shape: &LoadShape, names: &[TopicName], sites: Vec<Site>) -> Self {
         let run = rand::random();
         let topics = names.iter().zip(0..).map(|(name, topic)| {
             let payloads = Payloads { run, topic, size_bytes: shape.size };
             let history = Mutex::new(TopicHistory { name: name.to_string(), ..Default::default() });
             Arc::new(Topic { name: name.clone(), payloads, history })
         });
-        let mut load = Self {
+        Self {
             epoch: Instant::now(),
             shape: shape.clone(),
             sites,
+            kafka: Vec::new(),
             topics: topics.collect(),
             stop: CancellationToken::new(),
             leave: CancellationToken::new(),
             producers: JoinSet::new(),
             consumers: JoinSet::new(),
-        };
+        }
+    }
+
+    pub async fn start(shape: &LoadShape, names: &[TopicName], sites: Vec<Site>) -> Result<Self, Error> {
+        let mut load = Self::idle(shape, names, sites);
         for site in 0..load.sites.len() {
             // This subscription never acknowledges, so it keeps every message for the drain.
             let hold = async |name: &TopicName, zones: &[&(String, Client)]| {
@@ -135,8 +144,7 @@ impl Load {
     fn set_going(&mut self, site: usize, opened: Vec<Opened>) {
         (self.stop, self.leave) = Default::default();
         let (epoch, per_topic) = (self.epoch, self.shape.producers_per_topic);
-        let (now, spacing) = (epoch.elapsed(), Duration::from_secs(1) / self.shape.rate as u32);
-        let (interval, most) = (spacing * self.shape.producers() as u32, MAX_MESSAGES / self.shape.producers());
+        let now = epoch.elapsed();
         for (topic, Opened { producers, consumer }) in self.topics.iter().zip(opened) {
             let mut history = topic.history.lock();
             if self.has_regions() {
@@ -152,12 +160,23 @@ impl Load {
                     history.producers[last].successor = Some(index);
                 }
                 history.producers.push(ProducerHistory { zone, ..Default::default() });
-                let (first, stop) = (now + spacing * self.producers.len() as u32, self.stop.clone());
-                let pace =
-                    Pace { epoch, first, interval, max_messages: most - first_sequence_id, first_sequence_id, stop };
+                let pace = self.next_pace(now, first_sequence_id);
                 self.producers.spawn(topic.clone().produce(index, producer, pace));
             }
             self.consumers.spawn(topic.clone().consume(consumer, epoch, self.leave.clone()));
+        }
+    }
+
+    /// For the producer that is started next. Each has a moment of its own in the interval.
+    fn next_pace(&self, now: Duration, first_sequence_id: usize) -> Pace {
+        let spacing = Duration::from_secs(1) / self.shape.rate as u32;
+        Pace {
+            epoch: self.epoch,
+            first: now + spacing * self.producers.len() as u32,
+            interval: spacing * self.shape.producers() as u32,
+            max_messages: MAX_MESSAGES / self.shape.producers() - first_sequence_id,
+            first_sequence_id,
+            stop: self.stop.clone(),
         }
     }
 
@@ -166,7 +185,7 @@ impl Load {
         let is_stalled = |producer: &ProducerHistory| {
             let newest = producer.receipts.len().checked_sub(1).map(|last| producer.sent_at[last]);
             producer.successor.is_none()
-                && !cut_zones.contains(&producer.zone)
+                && !cut_zones.iter().any(|zone| producer.depends_on(zone))
                 && newest.is_none_or(|sent_at| sent_at < since)
         };
         let stalled = self.topics.iter().filter(|topic| topic.history.lock().producers.iter().any(is_stalled));
@@ -197,11 +216,13 @@ impl Load {
         if self.has_regions() {
             return self.drain_regions(deadline).await;
         }
-        let draining =
-            self.topics.iter().zip(self.sites[0].clients.iter().cycle()).map(|(topic, (_, client))| async move {
-                let outcome = persevering(deadline, || topic.drain(client)).await;
-                outcome.err().map(|cause| format!("{}: {cause}", topic.name))
-            });
+        let draining = self.topics.iter().enumerate().map(|(index, topic)| async move {
+            let outcome = match self.sites.first().map(|site| &site.clients) {
+                Some(clients) => persevering(deadline, || topic.drain(&clients[index % clients.len()].1)).await,
+                None => persevering(deadline, || topic.drain_stream(&self.kafka[index % self.kafka.len()])).await,
+            };
+            outcome.err().map(|cause| format!("{}: {cause}", topic.name))
+        });
         let outcomes: Vec<_> = stream::iter(draining).buffer_unordered(CONCURRENT_TOPICS).collect().await;
         if let unread @ [first, ..] = &outcomes.into_iter().flatten().collect::<Vec<_>>()[..] {
             let count = unread.len();

@@ -15,7 +15,7 @@ use super::payload::Payloads;
 use crate::check::history::{Delivery, Mark, Read, Receipt, TopicHistory};
 
 /// Per producer, the messages that may await a receipt.
-const MAX_UNANSWERED_MESSAGES: usize = 4096;
+pub(super) const MAX_UNANSWERED_MESSAGES: usize = 4096;
 /// Acknowledgements are gathered for this long, as the official clients do.
 const ACK_GROUPING: Duration = Duration::from_millis(100);
 const MAX_IDS_PER_ACK: usize = 1000;
@@ -47,24 +47,33 @@ impl Topic {
         self.history.lock().failure.get_or_insert_with(|| format!("{what} {}: {cause}", self.name));
     }
 
+    /// Writes down the time of a producer's next message, and gives its number, unless the producer has been stopped.
+    pub async fn next_due(&self, index: usize, pace: &Pace) -> Result<Option<usize>, client::Error> {
+        let sequence = self.history.lock().producers[index].sent_at.len();
+        if sequence == pace.max_messages {
+            return Err(client::Error::Invalid("the history is full; lower the rate, or shorten the scenario".into()));
+        }
+        let due = pace.epoch + pace.first + pace.interval * sequence as u32;
+        let is_due = pace.stop.run_until_cancelled(tokio::time::sleep_until(due.into())).await.is_some();
+        if is_due {
+            self.history.lock().producers[index].sent_at.push(pace.epoch.elapsed());
+        }
+        Ok(is_due.then_some(sequence))
+    }
+
     /// Returns once it has been stopped and every message has its receipt.
     pub async fn produce(self: Arc<Self>, index: usize, mut producer: Producer, pace: Pace) {
         let (awaited, mut receipts) = mpsc::channel(MAX_UNANSWERED_MESSAGES);
         let sending = async {
             let awaited = awaited;
-            let mut ticks = tokio::time::interval_at((pace.epoch + pace.first).into(), pace.interval);
-            for sequence in 0..pace.max_messages {
-                if pace.stop.run_until_cancelled(ticks.tick()).await.is_none() {
-                    return Ok(());
-                }
+            while let Some(sequence) = self.next_due(index, &pace).await? {
                 let value = self.payloads.make(Mark { producer: index, sequence });
-                self.history.lock().producers[index].sent_at.push(pace.epoch.elapsed());
                 let sequence_id = Some((pace.first_sequence_id + sequence) as u64);
                 let receipt = producer.send(Outgoing { value, sequence_id, ..Default::default() }).await;
                 // Recording ends early only with an error, which ends this too.
                 let _ = awaited.send(receipt).await;
             }
-            Err(client::Error::Invalid("the history is full; lower the rate, or shorten the scenario".to_owned()))
+            Ok::<_, client::Error>(())
         };
         let recording = async {
             while let Some(receipt) = receipts.recv().await {

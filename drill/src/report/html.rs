@@ -210,8 +210,12 @@ impl Page<'_> {
                 "New for each run: real processes on one machine, joined by proxies that can cut their links".to_owned()
             }
         };
+        let topics = match &load.wals[..] {
+            [] => "topics, with deduplication on".to_owned(),
+            wals => format!("stream topics of one partition, with a WAL on {}", wals.join(" or ")),
+        };
         let load = format!(
-            "{} messages a second of {} bytes, from {} producers to {} topics, with deduplication on",
+            "{} messages a second of {} bytes, from {} producers to {} {topics}",
             Count(load.messages_per_second as u64),
             Count(load.message_bytes as u64),
             Count(load.producers as u64),

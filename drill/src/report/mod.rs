@@ -130,6 +130,9 @@ struct LoadFacts {
     messages_per_second: usize,
     message_bytes: usize,
     quorum: Option<String>,
+    /// Of a Kafka load.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    wals: Vec<&'static str>,
 }
 
 /// The binary that ran the drill, and its own cluster's nodes.
@@ -186,6 +189,7 @@ impl Report {
                 messages_per_second: load.rate,
                 message_bytes: load.size,
                 quorum: load.quorum.map(|quorum| quorum.to_string()),
+                wals: load.wals.iter().map(|wal| wal.name()).collect(),
             },
             build: Build::of(&drill.binary).map_err(Error::cannot(format!("read {}", drill.binary.display())))?,
             scenario_source: scenario.source.clone(),

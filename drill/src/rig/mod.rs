@@ -3,6 +3,7 @@
 mod disk;
 mod network;
 mod regions;
+mod store;
 #[cfg(test)]
 mod tests;
 
@@ -17,8 +18,10 @@ use geminga_pulsar::client::{Client, ServiceUrl};
 use network::{Endpoint, Network, Rule};
 use rand::Rng;
 use rand::seq::IndexedRandom;
+use store::Store;
 use tempfile::TempDir;
 
+use crate::load::KafkaClient;
 use crate::local::{Cluster, Layout, Lifetime, Node, Role, Selector, Signal, State};
 use crate::scenario::{Direction, Pick, Scenario, Target};
 use crate::steps::eventually;
@@ -33,6 +36,8 @@ const DISK_SIZE_FLAG: &str = "--max-disk-size";
 pub(crate) struct Rig {
     pub cluster: Cluster,
     network: Network,
+    /// Only if a step stalls it.
+    store: Option<Store>,
     /// The layout before any fault changed a flag.
     planned: Layout,
     _scratch: Option<TempDir>,
@@ -102,7 +107,8 @@ impl Rig {
         let clients =
             clients_beside(&cluster.layout.nodes).into_iter().map(|name| Endpoint { name, ports: Vec::new() });
         let network = Network::start(nodes.chain(clients).collect()).await?;
-        let mut rig = Self { planned: Layout::default(), cluster, network, _scratch: scratch };
+        let store = if scenario.stalls_store() { Some(Store::start(&cluster.layout).await?) } else { None };
+        let mut rig = Self { planned: Layout::default(), cluster, network, store, _scratch: scratch };
         rig.add_proxies();
         scenario.cluster.round_trip.into_iter().for_each(|round_trip| rig.separate_regions(round_trip));
         Ok(rig)
@@ -120,7 +126,12 @@ impl Rig {
         self.planned = self.cluster.layout.clone();
         for node in &mut self.cluster.layout.nodes {
             node.set_flag(PROXY_FLAG, &self.network.proxies[&node.name]);
+            self.store.iter().for_each(|store| store.serve(node));
         }
+    }
+
+    pub fn store(&self) -> Result<&Store, Error> {
+        self.store.as_ref().ok_or_else(|| Error::Invalid("the scenario was planned without `stall-store`".to_owned()))
     }
 
     pub fn zones(&self) -> Vec<String> {
@@ -132,6 +143,15 @@ impl Rig {
             load::client(url.clone(), dialer.clone().by_way_of(&self.network.proxies[&clients_of(region, zone)]))
         };
         self.zones().into_iter().map(|zone| (zone.clone(), client(&zone))).collect()
+    }
+
+    pub fn kafka_clients(&self, dialer: &Dialer) -> Vec<KafkaClient> {
+        let bootstrap = Vec::from_iter(self.planned.kafka_bootstrap.split(',').map(str::to_owned));
+        let client = |zone: String| {
+            let dialer = dialer.clone().by_way_of(&self.network.proxies[&clients_of(None, &zone)]);
+            KafkaClient { zone, dialer, bootstrap: bootstrap.clone() }
+        };
+        self.zones().into_iter().map(client).collect()
     }
 
     /// Kills every node, and leaves a `cluster.json` that `geminga local up` can start without the proxies.

@@ -47,6 +47,10 @@ const BUILT_IN: &[(&str, &str)] = built_in![
     "rolling-restart",
     "migration",
     "region-loss",
+    "kafka-broker-loss",
+    "kafka-zone-loss",
+    "kafka-store-stall",
+    "kafka-migration",
     "random",
     "steady",
 ];
@@ -87,11 +91,30 @@ pub struct LoadShape {
     /// Without one, the cluster's default.
     #[serde(deserialize_with = "some_quorum")]
     pub quorum: Option<Quorum>,
+    /// With any, the load is Kafka's, on stream topics that take these in turn.
+    pub wals: Vec<Wal>,
+}
+
+/// Where a stream topic is written first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Wal {
+    Objects,
+    Bookies,
+}
+
+impl Wal {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Objects => "objects",
+            Self::Bookies => "bookies",
+        }
+    }
 }
 
 impl Default for LoadShape {
     fn default() -> Self {
-        Self { topics: 24, producers_per_topic: 2, rate: 500, size: 256, quorum: None }
+        Self { topics: 24, producers_per_topic: 2, rate: 500, size: 256, quorum: None, wals: Vec::new() }
     }
 }
 
@@ -161,6 +184,9 @@ impl Scenario {
             return Err(invalid("a migration needs `clusters = 2` under [cluster]".to_owned()));
         }
         parsed.check_regions().map_err(invalid)?;
+        if parsed.stalls_store() && !parsed.load.wals.contains(&Wal::Objects) {
+            return Err(invalid("`stall-store` needs \"objects\" among the `wals` under [load]".to_owned()));
+        }
         let mut flags = parsed.cluster.flags.values().flat_map(BTreeMap::keys);
         let reserved = [LAID_OUT_FLAGS, RESERVED_FLAGS].concat();
         let is_name = |flag: &str| flag.chars().all(|c| c.is_ascii_lowercase() || c == '-') && !flag.starts_with('-');
@@ -188,11 +214,17 @@ impl Scenario {
             Err("`round_trip`, `max_replay` and `wait-for-replication` need `regions` under [cluster]".to_owned())
         } else if !regions.is_empty() && *clusters > Some(1) {
             Err("each of a drill's `regions` has one cluster; leave `clusters` out, or make it 1".to_owned())
+        } else if !regions.is_empty() && !self.load.wals.is_empty() {
+            Err("stream topics are not replicated between `regions`; leave those or `wals` out".to_owned())
         } else if round_trip.is_some_and(|time| time > MAX_ROUND_TRIP) {
             Err(format!("`round_trip` can be up to {MAX_ROUND_TRIP:?}"))
         } else {
             Ok(())
         }
+    }
+
+    pub(crate) fn stalls_store(&self) -> bool {
+        self.possible_steps().any(|step| matches!(step, Step::StallStore {}))
     }
 
     /// Every step that a run could take.
@@ -210,6 +242,9 @@ impl LoadShape {
             true => Ok(()),
             false => Err(Error::Invalid(format!("the load's {what} cannot be {value}: use {least} to {most}"))),
         };
+        if self.quorum.is_some() && !self.wals.is_empty() {
+            return Err(Error::Invalid("a load with `wals` takes no quorum: the brokers' default applies".to_owned()));
+        }
         within("topics", self.topics, 1, MAX_TOPICS)?;
         within("producers_per_topic", self.producers_per_topic, 1, MAX_PRODUCERS_PER_TOPIC)?;
         within("size", self.size, MIN_PAYLOAD_BYTES, MAX_PAYLOAD_BYTES)?;

@@ -114,6 +114,8 @@ pub(crate) enum Step {
     Rot {
         nodes: Target,
     },
+    /// The object store takes requests, and carries none out until it is healed.
+    StallStore {},
     /// Undoes every fault that is in force.
     Heal {},
     Repair {
@@ -238,6 +240,7 @@ impl Step {
             Self::Wipe { .. } => format!("Wipe the disk of {nodes}"),
             Self::Fill { .. } => format!("Fill the disk of {nodes}"),
             Self::Rot { .. } => format!("Flip bits on the disk of {nodes}"),
+            Self::StallStore {} => "Stall the object store".to_owned(),
             Self::Heal {} => "Heal".to_owned(),
             Self::Repair { on } => format!("Turn repair {}", if *on { "on" } else { "off" }),
             Self::Migrate { .. } => "Start a migration".to_owned(),

@@ -22,6 +22,7 @@ pub(super) enum Undo {
     Resume,
     Lift(Obstacle),
     Regrow,
+    Unstall,
     Run(String, Duration),
 }
 
@@ -63,6 +64,7 @@ impl Player<'_> {
                 }
                 Undo::Resume => self.rig()?.resume(&nodes),
                 Undo::Start => self.rig()?.launch(&nodes),
+                Undo::Unstall => self.rig()?.store().map(|store| store.resume()),
                 Undo::Regrow => self.rig()?.regrow(&nodes).await,
             });
             self.record.events[event].undone_at_ms = Some(millis(self.now()));

@@ -16,6 +16,7 @@ use rand::{Rng, SeedableRng};
 pub(crate) use watch::eventually;
 use watch::topics_served;
 
+use crate::check::history::STORE;
 use crate::check::measure::{Isolation, millis};
 use crate::load::Load;
 use crate::local::{Node, Role, State};
@@ -130,7 +131,8 @@ impl Player<'_> {
         };
         let is_in_turn = matches!(step, Step::Restart { .. });
         for nodes in if is_in_turn { nodes.chunks(1).collect() } else { vec![&nodes[..]] } {
-            let served = if kind == EventKind::Fault { topics_served(&self.urls.dialer, nodes).await } else { None };
+            let has_owners = kind == EventKind::Fault && !self.load.is_kafka();
+            let served = if has_owners { topics_served(&self.urls.dialer, nodes).await } else { None };
             let stake = served.map(|topics| format!("; {topics} topics were served there")).unwrap_or_default();
             let what = step.describe(if is_in_turn { &nodes[0].name } else { &label });
             self.event(kind, what, nodes, async |this| Ok(this.act(step, nodes, zone.clone()).await? + &stake)).await?;
@@ -196,6 +198,11 @@ impl Player<'_> {
                 // What is on the disk differs from run to run, and must not shift the seed's later choices.
                 let mut rng = StdRng::from_rng(&mut self.rng);
                 self.rig()?.rot(nodes, &mut rng)
+            }
+            Step::StallStore {} => {
+                self.record.isolations.push(Isolation { zone: STORE.to_owned(), during: self.now()..Duration::MAX });
+                self.note_fault(&[], Undo::Unstall);
+                self.rig()?.store()?.stall().await
             }
             Step::Heal {} => self.heal().await,
             Step::Repair { on } => self.set_repair(*on).await,

@@ -8,6 +8,7 @@ use serde::Deserialize;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{Player, command};
+use crate::check::history::STORE;
 use crate::local::{Node, Role};
 use crate::{Error, admin};
 
@@ -55,8 +56,11 @@ impl Player<'_> {
             }
         };
         eventually(timeout, flowing).await??;
-        let who =
-            if cut_zones.is_empty() { String::new() } else { format!(" outside zone {}", cut_zones.join(" and ")) };
+        let excuse = |zone: &String| match zone.as_str() {
+            STORE => format!(" that can do without {STORE}"),
+            zone => format!(" outside zone {zone}"),
+        };
+        let who = Vec::from_iter(cut_zones.iter().map(excuse)).join(" and");
         Ok(format!("every producer{who} has a receipt for a new message"))
     }
 
