@@ -7,9 +7,9 @@ use bytes::Bytes;
 use geminga_ledger::{Ledgers, Pace};
 use geminga_meta::Version;
 use geminga_migrate::{Error, Import, Stage};
-use geminga_model::TopicName;
+use geminga_model::{NamespaceName, TopicName};
 use geminga_rpc::broker::migration_server::{Migration, MigrationServer};
-use geminga_rpc::broker::{ImportReply, ImportRequest, SurveyReply, SurveyRequest};
+use geminga_rpc::broker::{ImportReply, ImportRequest, ReadLogReply, ReadLogRequest, SurveyReply, SurveyRequest};
 use http::Method;
 use prometheus::IntCounter;
 use tokio::sync::{Mutex, Semaphore, mpsc};
@@ -20,16 +20,19 @@ use super::Source;
 use crate::service::Shared;
 
 const MAX_IMPORTS: usize = 1024;
+/// Of stream topics that are leaving. Each has about 4 MiB in memory.
+const MAX_LOG_READS: usize = 16;
 /// A topic whose coordinator has gone gets this long to finish moving, since its clients may be waiting.
 const ORPHAN_GRACE: Duration = Duration::from_secs(2);
 
 pub(crate) struct Importer {
     shared: Arc<Shared>,
     turns: Arc<Semaphore>,
+    reads: Semaphore,
 }
 
 pub(crate) fn service(shared: Arc<Shared>) -> MigrationServer<Importer> {
-    MigrationServer::new(Importer { shared, turns: Arc::new(Semaphore::new(MAX_IMPORTS)) })
+    MigrationServer::new(Importer { shared, turns: Arc::new(Semaphore::new(MAX_IMPORTS)), reads: Semaphore::new(MAX_LOG_READS) })
 }
 
 /// Asks the coordinator, which keeps the whole migration to its rate.
@@ -64,6 +67,11 @@ impl Migration for Importer {
 
     async fn survey(&self, request: Request<SurveyRequest>) -> Result<Response<SurveyReply>, Status> {
         self.shared.survey(request.into_inner()).await.map(Response::new).map_err(status)
+    }
+
+    async fn read_log(&self, request: Request<ReadLogRequest>) -> Result<Response<ReadLogReply>, Status> {
+        let _turn = self.reads.acquire().await;
+        self.shared.read_log(request.into_inner()).await.map(Response::new).map_err(status)
     }
 
     async fn import(&self, request: Request<Streaming<ImportRequest>>) -> Result<Response<Self::ImportStream>, Status> {
@@ -111,14 +119,19 @@ impl Shared {
         }
     }
 
-    async fn take_in(&self, task: &ImportRequest, pace: &Granted) -> Result<(), Error> {
-        let topic: TopicName =
-            task.topic.parse().map_err(|invalid: geminga_model::Invalid| Error::Blocked(invalid.0))?;
+    pub(super) async fn source_of(&self, namespace: &NamespaceName, task: &ImportRequest) -> Result<Arc<Source>, Error> {
         self.catalog.catch_up().await;
-        let passage =
-            self.catalog.passage(topic.namespace()).filter(|it| (it.id, it.stage) == (task.migration, Stage::Arriving));
-        let passage = passage.ok_or_else(|| Error::Retry(format!("{} is not arriving", topic.namespace())))?;
-        let source = self.migrations.source(&passage.other).await?;
+        let passage = self.catalog.passage(namespace).filter(|it| (it.id, it.stage) == (task.migration, Stage::Arriving));
+        let passage = passage.ok_or_else(|| Error::Retry(format!("{namespace} is not arriving")))?;
+        self.migrations.source(&passage.other).await
+    }
+
+    async fn take_in(&self, task: &ImportRequest, pace: &Granted) -> Result<(), Error> {
+        if !task.stretches.is_empty() {
+            return self.take_in_streams(task, pace).await;
+        }
+        let topic: TopicName = task.topic.parse()?;
+        let source = self.source_of(topic.namespace(), task).await?;
         let import = self.import(&topic, task.migration, &source, self.ledgers_of(&source).await?);
         match task.hold_ms {
             0 => import.copy(pace).await,

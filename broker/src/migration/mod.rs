@@ -2,6 +2,7 @@
 
 mod import;
 mod sealing;
+mod streams;
 mod survey;
 mod whereabouts;
 
@@ -51,6 +52,8 @@ pub(crate) struct Migrations {
     gateways: Gateways,
     sources: Mutex<HashMap<ClusterAddress, (Arc<Source>, Instant)>>,
     copy_turns: Semaphore,
+    /// In bytes, of stream topics' records.
+    copy_room: Semaphore,
     arrivals: tokio::sync::Mutex<()>,
     bytes_in: IntCounter,
 }
@@ -66,6 +69,7 @@ impl Migrations {
             gateways: Gateways::new(node.dialer.clone(), zone.to_owned()),
             sources: Mutex::default(),
             copy_turns: Semaphore::new(MAX_LEDGER_COPIES),
+            copy_room: Semaphore::new(geminga_migrate::COPY_BYTES),
             arrivals: tokio::sync::Mutex::default(),
             bytes_in: node
                 .metric(IntCounter::new("geminga_broker_migrated_bytes_total", "Bytes copied from other clusters")),

@@ -9,7 +9,7 @@ use geminga_admin::policies::keys::{BOOKIE_AFFINITY, PERSISTENCE, REPLICATION};
 use geminga_gateway::ClusterAddress;
 use geminga_ledger::Bookie;
 use geminga_meta::Range;
-use geminga_migrate::Error;
+use geminga_migrate::{Error, survey_streams};
 use geminga_model::{FaultDomain, NamespaceName, TopicName};
 use geminga_rpc::broker::{SurveyReply, SurveyRequest};
 use geminga_topic::keys;
@@ -30,7 +30,7 @@ fn domains(bookies: &[Bookie], kind: FaultDomain, counts: fn(&Bookie) -> bool) -
 impl Shared {
     pub(super) async fn survey(&self, request: SurveyRequest) -> Result<SurveyReply, Error> {
         let SurveyRequest { namespace, source_name: name, source_id: id, source_metastore: metastore } = request;
-        let namespace: NamespaceName = namespace.parse().map_err(|it: geminga_model::Invalid| Error::Blocked(it.0))?;
+        let namespace: NamespaceName = namespace.parse()?;
         let source = self.migrations.source(&ClusterAddress { name, id, metastore }).await?;
         let (ledgers, (cluster, _)) = (self.ledgers_of(&source).await?, source.gateway.cluster().await?);
         self.catalog.catch_up().await;
@@ -59,6 +59,8 @@ impl Shared {
         {
             obstacles.push(format!("{here} has a namespace {namespace} of its own"));
         }
+        let streams = survey_streams(&source.meta, &self.meta, &namespace).await?;
+        obstacles.extend(self.streams_to_move().err().filter(|_| streams.needs_store).map(|why| why.to_string()));
 
         let listed = source.meta.scan(Range::prefix(keys::listing(&namespace)).keys_only()).await?;
         let topics: Vec<_> = listed.iter().filter_map(|stored| keys::topic_of(&stored.key)).collect();
@@ -70,8 +72,9 @@ impl Shared {
             bookies.iter().filter(|it| it.is_writable() && is_admitted(it)).map(|it| it.available_bytes).sum();
         let copies = placements.iter().map(|placement| placement.quorum.write() as u64).max().unwrap_or(1);
         Ok(SurveyReply {
-            topics: sizes.len() as u64,
-            bytes: sizes.iter().sum(),
+            topics: sizes.len() as u64 + streams.topics,
+            bytes: sizes.iter().sum::<u64>() + streams.bytes,
+            object_bytes: streams.bytes,
             obstacles,
             room_bytes: free_bytes / copies,
         })

@@ -1,7 +1,5 @@
 //! Makes the target's copy of a namespace's policies, partition counts, schemas and book equal to the source's.
 
-use std::collections::BTreeMap;
-
 use bytes::Bytes;
 use geminga_admin::catalog::{
     follow_head_key, follow_items_prefix, namespace_key, partitioned_prefix, tenant_key, topic_policies_prefix,
@@ -13,7 +11,7 @@ use geminga_schema::Subject;
 use serde_json::Value;
 
 use crate::records::synced_key;
-use crate::store::{commit, commit_all, read_all};
+use crate::store::{commit, commit_all, differences, read_all};
 use crate::{Error, Site};
 
 /// Schemas can be large, and the target reads the source's until the handover, so they are left out unless `is_whole`.
@@ -52,20 +50,14 @@ pub(crate) async fn sync(
     }
     for prefix in [Some(partitioned_prefix(namespace)), Some(policies.clone()), is_whole.then_some(schemas), book] {
         let Some(prefix) = prefix else { continue };
-        let (originals, copies) =
+        let (mut originals, copies) =
             tokio::try_join!(biased; read_all(&source.meta, &prefix), read_all(&target.meta, &prefix))?;
-        let mut copies: BTreeMap<_, _> = copies.into_iter().map(|stored| (stored.key, stored.value)).collect();
-        for mut stored in originals {
-            if prefix == policies {
-                let mut own = object(&stored)?;
-                renamed(&mut own);
-                stored.value = Bytes::from(own.to_string());
-            }
-            if copies.remove(&stored.key).as_ref() != Some(&stored.value) {
-                steps.push(Txn::new().put(stored.key, stored.value));
-            }
+        for stored in originals.iter_mut().filter(|_| prefix == policies) {
+            let mut own = object(stored)?;
+            renamed(&mut own);
+            stored.value = Bytes::from(own.to_string());
         }
-        steps.extend(copies.into_keys().map(|key| Txn::new().delete(key)));
+        steps.extend(differences(originals, copies));
     }
     commit_all(&target.meta, &guard, steps).await
 }

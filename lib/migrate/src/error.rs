@@ -38,6 +38,22 @@ impl From<geminga_ledger::Error> for Error {
     }
 }
 
+impl From<geminga_stream::Error> for Error {
+    fn from(error: geminga_stream::Error) -> Self {
+        use geminga_stream::Error::{Corrupt, Invalid, TooLarge, Unsupported};
+        match error {
+            Corrupt(why) | Invalid(why) | TooLarge(why) | Unsupported(why) => Self::Blocked(why),
+            _ => Self::Retry(error.to_string()),
+        }
+    }
+}
+
+impl From<geminga_model::Invalid> for Error {
+    fn from(error: geminga_model::Invalid) -> Self {
+        Self::Blocked(error.0)
+    }
+}
+
 impl From<geminga_gateway::Error> for Error {
     fn from(error: geminga_gateway::Error) -> Self {
         Self::Retry(error.to_string())

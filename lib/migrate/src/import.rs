@@ -172,7 +172,8 @@ impl Import<'_> {
             commit_all(self.target, &guard, [copies.dropping_unfinished(), copies.clearing()].concat()).await?;
             Ok(copies.whole())
         };
-        let (records, whole, ()) = tokio::try_join!(biased; read_all(self.source, &root), clear, self.raise_counter())?;
+        let raise = raise_counter(self.source, self.target);
+        let (records, whole, ()) = tokio::try_join!(biased; read_all(self.source, &root), clear, raise)?;
         let mut records = self.relocated(records, whole, &guard, tab).await?;
         self.reshelve(&mut records, &guard, tab).await?;
         let put = |stored: &KeyValue| Txn::new().put(&stored.key, stored.value.clone());
@@ -228,22 +229,22 @@ impl Import<'_> {
         }
         Ok(relocated)
     }
+}
 
-    /// G3: the target's next id is above all that the source has handed out.
-    async fn raise_counter(&self) -> Result<(), Error> {
-        let count = |stored: Option<&KeyValue>| stored.and_then(KeyValue::counter).unwrap_or(0);
-        let theirs = count(self.source.get(ID_COUNTER_KEY).await?.as_ref());
-        while !broken(Rule::G3) {
-            let found = self.target.read(vec![Range::key(ID_COUNTER_KEY), Range::key(RAISED_KEY)]).await?.ranges;
-            let ours = count(found.first().and_then(|range| range.first()));
-            if ours >= theirs {
-                break;
-            }
-            let version = found.last().and_then(|range| range.first()).map_or(0, |stored| stored.version);
-            let by = ((theirs - ours) / ClusterNumber::COUNT + RAISE_MARGIN_IDS) * ClusterNumber::COUNT;
-            let raise = Txn::new().if_version(RAISED_KEY, version).put(RAISED_KEY, "").advance(ID_COUNTER_KEY, by);
-            _ = self.target.commit(raise).await?;
+/// G3: the target's next id is above all that the source has handed out.
+pub(crate) async fn raise_counter(source: &Meta, target: &Meta) -> Result<(), Error> {
+    let count = |stored: Option<&KeyValue>| stored.and_then(KeyValue::counter).unwrap_or(0);
+    let theirs = count(source.get(ID_COUNTER_KEY).await?.as_ref());
+    while !broken(Rule::G3) {
+        let found = target.read(vec![Range::key(ID_COUNTER_KEY), Range::key(RAISED_KEY)]).await?.ranges;
+        let ours = count(found.first().and_then(|range| range.first()));
+        if ours >= theirs {
+            break;
         }
-        Ok(())
+        let version = found.last().and_then(|range| range.first()).map_or(0, |stored| stored.version);
+        let by = ((theirs - ours) / ClusterNumber::COUNT + RAISE_MARGIN_IDS) * ClusterNumber::COUNT;
+        let raise = Txn::new().if_version(RAISED_KEY, version).put(RAISED_KEY, "").advance(ID_COUNTER_KEY, by);
+        _ = target.commit(raise).await?;
     }
+    Ok(())
 }

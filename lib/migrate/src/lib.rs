@@ -13,6 +13,7 @@ mod records;
 mod remains;
 mod shelves;
 mod store;
+mod streams;
 mod transfer;
 
 pub use error::Error;
@@ -24,3 +25,6 @@ pub use records::{
 };
 pub use remains::{arrive, claim, finalize, forget_namespace};
 pub use shelves::Shelves;
+pub use streams::{
+    COPY_BYTES, Errand, MAX_STRETCHES, Piece, StreamSurvey, Stretch, copy_stretches, read_piece, survey_streams,
+};

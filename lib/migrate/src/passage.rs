@@ -14,7 +14,8 @@ use crate::gate::{settle, unseal};
 use crate::records::{Move, Stage, decided_key, move_key, read_move};
 use crate::remains::{arrive, gates, withdraw};
 use crate::store::commit;
-use crate::{Error, Gate, Settled};
+use crate::streams::{Crossing, topics_of};
+use crate::{Errand, Error, Gate, Settled};
 
 /// A namespace is followed through at most this many clusters, and stages.
 const MAX_STEPS: usize = 256;
@@ -60,6 +61,11 @@ pub trait Crew: Sites {
         topic: &TopicName,
         switch: bool,
     ) -> impl Future<Output = Result<(), Error>> + Send;
+
+    /// Has a broker of the target run [`crate::copy_stretches`].
+    fn copy_streams(&self, target: &ClusterAddress, _errand: Errand<'_>) -> impl Future<Output = Result<(), Error>> + Send {
+        std::future::ready(Err(Error::Blocked(format!("{} cannot take stream topics", target.name))))
+    }
 
     fn topics_at_once(&self) -> usize;
 
@@ -230,10 +236,18 @@ impl Passage<'_> {
         sync((&self.source, &self.target), self.namespace, arriving, is_whole).await
     }
 
+    /// For once the `others`, which are not stream topics, have been done.
+    fn streams<'a>(&'a self, arriving: &'a Txn, others: usize) -> Crossing<'a> {
+        let Self { namespace, source, target, record, .. } = self;
+        let progress = Progress { stage: record.stage, topics_done: others, topics: others };
+        Crossing { namespace, migration: record.id, source: &source.meta, target, arriving, progress }
+    }
+
     async fn copy(&self, crew: &impl Crew) -> Result<(), Error> {
         let (arriving, (topics, all)) = (self.expect().await?, self.unmoved().await?);
         self.sync(&arriving, true).await?;
         self.import_all(crew, topics, all).await?;
+        self.streams(&arriving, all).catch_up(crew).await?;
         self.enter(Stage::Switching).await
     }
 
@@ -253,9 +267,13 @@ impl Passage<'_> {
                     }
                 }
             };
+            let import = async {
+                self.import_all(crew, topics, all).await?;
+                self.streams(&arriving, all).catch_up(crew).await.map(drop)
+            };
             tokio::select! {
                 biased;
-                imported = self.import_all(crew, topics, all) => imported?,
+                imported = import => imported?,
                 error = keep_in_step => return Err(error),
             }
         }
@@ -276,7 +294,8 @@ impl Passage<'_> {
                 return Err(Error::overtaken());
             }
         }
-        self.enter(Stage::Left).await
+        let leave = self.record.at(Stage::Left).put(self.namespace, self.version);
+        self.streams(&arriving, all).hand_over(crew, leave).await
     }
 
     /// The topics that the source still serves, and how many it has in all.
@@ -288,7 +307,8 @@ impl Passage<'_> {
 
     /// A topic that fails holds up no other. The first error is returned at the end.
     async fn import_all(&self, crew: &impl Crew, topics: Vec<TopicName>, all: usize) -> Result<(), Error> {
-        let mut progress = Progress { stage: self.record.stage, topics_done: all - topics.len(), topics: all };
+        let (topics_done, streams) = (all - topics.len(), topics_of(&self.source.meta, self.namespace).await?.len());
+        let mut progress = Progress { stage: self.record.stage, topics_done, topics: all + streams };
         let import = |topic: TopicName| async move {
             crew.import(&self.target.address, self.record.id, &topic, self.record.stage != Stage::Copying).await
         };

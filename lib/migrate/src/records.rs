@@ -6,6 +6,7 @@ use geminga_admin::catalog::{MOVES, NAMESPACES};
 use geminga_gateway::ClusterAddress;
 use geminga_meta::{KeyValue, Meta, Range, Txn, Version};
 use geminga_model::NamespaceName;
+use geminga_stream::keys::{SEALED_PREFIX, sealed};
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
@@ -63,10 +64,11 @@ impl Move {
         serde_json::to_vec(self).expect("a record has only text for keys")
     }
 
-    /// Replaces the record that had `version`.
+    /// Replaces the record that had `version`. Stream topics are sealed, for good, wherever the namespace is away.
     pub(crate) fn put(&self, namespace: &NamespaceName, version: Version) -> Txn {
         let key = move_key(namespace.as_str());
         let txn = Txn::new().if_version(&key, version).put(key, self.encode());
+        let txn = if self.stage.is_away() { txn.put(sealed(namespace), "") } else { txn.delete(sealed(namespace)) };
         if self.stage.is_closed() { txn.put(closed_key(namespace), "") } else { txn.delete(closed_key(namespace)) }
     }
 
@@ -130,7 +132,7 @@ pub async fn pointing_at(
 /// Adds the deletion of all that a tenant's migrations have left, once it has no namespace in the cluster.
 pub fn forget_tenant(txn: Txn, tenant: &str) -> Txn {
     let forget = |txn: Txn, prefix| txn.delete_prefix(format!("{prefix}{tenant}/"));
-    [MOVES, CLOSED, DECIDED, SYNCED].into_iter().fold(txn.delete(move_key(tenant)), forget)
+    [MOVES, CLOSED, DECIDED, SYNCED, SEALED_PREFIX].into_iter().fold(txn.delete(move_key(tenant)), forget)
 }
 
 /// The namespaces that a cluster has a record of, with the stage of each: a tenant's, or all.

@@ -14,7 +14,7 @@ use geminga_topic::keys;
 use crate::copies::{self, Copies};
 use crate::records::{Move, Stage, decided_key, move_key, read_move, synced_key};
 use crate::store::{commit, commit_all, read_all};
-use crate::{Error, Gate};
+use crate::{Error, Gate, streams};
 
 const CONCURRENT_TOPICS: usize = 16;
 
@@ -57,6 +57,7 @@ pub fn forget_namespace(txn: Txn, namespace: &NamespaceName) -> Txn {
 /// The same for a namespace that lives on elsewhere. Its book goes too, or other regions would be told of a deletion.
 fn forget_copy(txn: Txn, namespace: &NamespaceName) -> Txn {
     let name = namespace.as_str();
+    let txn = streams::forget(txn, namespace);
     forget_namespace(txn, namespace).delete(follow_head_key(name)).delete_prefix(follow_items_prefix(name))
 }
 
@@ -64,7 +65,7 @@ fn forget_copy(txn: Txn, namespace: &NamespaceName) -> Txn {
 pub async fn arrive(target: &Meta, namespace: &NamespaceName, record: &Move, version: Version) -> Result<(), Error> {
     discard(target, namespace, &Txn::new().if_version(move_key(namespace.as_str()), version), |_| false).await?;
     let txn = record.at(Stage::Home).put(namespace, version).if_empty(copies::namespace_prefix(namespace));
-    commit(target, txn).await.map(drop)
+    commit(target, streams::forget_staging(txn, namespace)).await.map(drop)
 }
 
 /// Undoes a migration that has been called off at the target. What that kept from an earlier stay, it still keeps.
@@ -76,9 +77,11 @@ pub(crate) async fn withdraw(
 ) -> Result<(), Error> {
     let guard = Txn::new().if_version(move_key(namespace.as_str()), version);
     discard(target, namespace, &guard, |gate| matches!(gate, Gate::Moved { .. })).await?;
-    let txn = record.at(Stage::Left).put(namespace, version).if_empty(copies::namespace_prefix(namespace));
-    let is_empty = gates(target, namespace).await?.is_empty();
-    commit(target, if is_empty { forget_copy(txn, namespace) } else { txn }).await.map(drop)
+    let (has_streams, txn) = streams::withdraw(target, namespace, &guard).await?;
+    let txn = txn.and(record.at(Stage::Left).put(namespace, version)).if_empty(copies::namespace_prefix(namespace));
+    let is_empty = !has_streams && gates(target, namespace).await?.is_empty();
+    let forget = if is_empty { forget_copy } else { streams::forget_staging };
+    commit(target, forget(txn, namespace)).await.map(drop)
 }
 
 /// Deletes what a cluster holds of a namespace that is elsewhere, all but the record of where. Returns whether there
@@ -109,6 +112,7 @@ pub async fn finalize<F: Future<Output = Result<Option<Meta>, Error>>>(
     }
     let guard = Txn::new().if_version(move_key(namespace.as_str()), version);
     discard(meta, namespace, &guard, |_| false).await?;
+    streams::discard(meta, namespace, &guard).await?;
     commit(meta, forget_copy(guard, namespace)).await.map(|_| true)
 }
 

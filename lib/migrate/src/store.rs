@@ -1,5 +1,7 @@
 //! Reads and writes of any size, in pieces that a metastore takes.
 
+use std::collections::BTreeMap;
+
 use geminga_meta::{KeyValue, Meta, Range, Revision, Txn};
 
 use crate::Error;
@@ -22,6 +24,15 @@ pub(crate) async fn read_all(meta: &Meta, prefix: &str) -> Result<Vec<KeyValue>,
             None => return Ok(all),
         }
     }
+}
+
+/// The steps that make the copies equal to the originals.
+pub(crate) fn differences(originals: Vec<KeyValue>, copies: Vec<KeyValue>) -> Vec<Txn> {
+    let mut copies: BTreeMap<_, _> = copies.into_iter().map(|stored| (stored.key, stored.value)).collect();
+    let changed = originals.into_iter().filter(|stored| copies.remove(&stored.key).as_ref() != Some(&stored.value));
+    let mut steps: Vec<_> = changed.map(|stored| Txn::new().put(stored.key, stored.value)).collect();
+    steps.extend(copies.into_keys().map(|key| Txn::new().delete(key)));
+    steps
 }
 
 pub(crate) async fn commit(meta: &Meta, txn: Txn) -> Result<Revision, Error> {

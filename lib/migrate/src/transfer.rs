@@ -13,8 +13,8 @@ use crate::Error;
 
 const READ_BYTES: usize = 1 << 20;
 const MAX_UNCONFIRMED_BYTES: usize = 4 << 20;
-/// A copy that the target's bookies confirm nothing of for this long is given up.
-const STALL_PATIENCE: Duration = Duration::from_secs(30);
+/// A copy that the target confirms nothing of for this long is given up.
+pub(crate) const STALL_PATIENCE: Duration = Duration::from_secs(30);
 
 struct Checksum(Digest);
 

@@ -7,10 +7,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use geminga_gateway::{ClusterAddress, Link};
 use geminga_ledger::Bucket;
 use geminga_meta::Txn;
-use geminga_migrate::{Crew, Error, Site, Sites};
+use geminga_migrate::{Crew, Errand, Error, Site, Sites};
 use geminga_model::{NamespaceName, TopicName};
-use geminga_rpc::broker::ImportRequest;
 use geminga_rpc::broker::migration_client::MigrationClient;
+use geminga_rpc::broker::{ImportRequest, Stretch};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc};
 use tokio_stream::wrappers::ReceiverStream;
@@ -82,7 +82,24 @@ impl Movers {
         self.shared.jobs.read(|jobs| jobs.get(&key).unwrap_or(&self.job).bytes_per_second) as f64
     }
 
-    async fn converse(&self, link: &Link, task: ImportRequest) -> Result<(), Error> {
+    /// Gives a task to the target's next broker, and waits until that has done it.
+    async fn assign(&self, target: &ClusterAddress, task: ImportRequest, is_paced: bool) -> Result<(), Error> {
+        let gateway = self.shared.directory.gateways.get(&self.site(target).await?.address)?;
+        let (any, links) = (gateway.link().await?, gateway.links());
+        let link = links.get(self.turn.fetch_add(1, Ordering::Relaxed) % links.len().max(1)).unwrap_or(&any);
+        let outcome = tokio::select! {
+            biased;
+            outcome = self.converse(link, task, is_paced) => outcome,
+            () = gateway.given_up(link) => {
+                self.channels.lock().remove(&link.broker.peer_address);
+                Err(Error::Retry(format!("broker {} has gone silent", link.broker.name)))
+            }
+        };
+        self.successes.fetch_add(outcome.is_ok().into(), Ordering::Relaxed);
+        outcome
+    }
+
+    async fn converse(&self, link: &Link, task: ImportRequest, is_paced: bool) -> Result<(), Error> {
         let address = &link.broker.peer_address;
         let known = self.channels.lock().get(address).cloned();
         let channel = known.map_or_else(|| self.shared.node.dialer.channel(address), Ok);
@@ -93,7 +110,9 @@ impl Movers {
         let call = MigrationClient::new(channel).import(ReceiverStream::new(requests)).await;
         let mut wishes = call.map_err(from_broker)?.into_inner();
         while let Some(wish) = wishes.message().await.map_err(from_broker)? {
-            self.bucket.take(wish.bytes as usize, || self.rate()).await;
+            if is_paced {
+                self.bucket.take(wish.bytes as usize, || self.rate()).await;
+            }
             self.progress.lock().bytes_copied += wish.bytes;
             self.shared.metrics.migrated_bytes.inc_by(wish.bytes);
             _ = grants.send(ImportRequest::default()).await;
@@ -130,26 +149,23 @@ impl Crew for Movers {
         if !switch && self.copied.lock().contains(&(migration, topic.clone())) {
             return Ok(());
         }
-        let gateway = self.shared.directory.gateways.get(&self.site(target).await?.address)?;
-        let (any, links) = (gateway.link().await?, gateway.links());
-        let link = links.get(self.turn.fetch_add(1, Ordering::Relaxed) % links.len().max(1)).unwrap_or(&any);
         let hold_ms = if switch { self.holds_ms.lock().get(topic).copied().unwrap_or(FIRST_HOLD_MS) } else { 0 };
-        let outcome = tokio::select! {
-            biased;
-            outcome = self.converse(link, ImportRequest { topic: topic.to_string(), migration, hold_ms }) => outcome,
-            () = gateway.given_up(link) => {
-                self.channels.lock().remove(&link.broker.peer_address);
-                Err(Error::Retry(format!("broker {} has gone silent", link.broker.name)))
-            }
-        };
+        let task = ImportRequest { topic: topic.to_string(), migration, hold_ms, ..ImportRequest::default() };
+        let outcome = self.assign(target, task, true).await;
         match (&outcome, switch) {
             (Ok(()), false) => drop(self.copied.lock().insert((migration, topic.clone()))),
             (Ok(()), true) => drop(self.holds_ms.lock().remove(topic)),
             (Err(_), true) => drop(self.holds_ms.lock().insert(topic.clone(), (2 * hold_ms).min(MAX_HOLD_MS))),
             (Err(_), false) => {}
         }
-        self.successes.fetch_add(outcome.is_ok().into(), Ordering::Relaxed);
         outcome
+    }
+
+    async fn copy_streams(&self, target: &ClusterAddress, errand: Errand<'_>) -> Result<(), Error> {
+        let on_wire = |&geminga_migrate::Stretch { log, from, to }| Stretch { topic: log.topic, partition: log.partition, from, to };
+        let (namespace, stretches) = (errand.namespace.to_string(), errand.stretches.iter().map(on_wire).collect());
+        let task = ImportRequest { namespace, stretches, migration: errand.migration, ..ImportRequest::default() };
+        self.assign(target, task, !errand.is_tail).await
     }
 
     fn topics_at_once(&self) -> usize {

@@ -62,16 +62,17 @@ impl Shared {
             obstacles.extend(self.missing_listeners(from, &to).await?);
         }
         let surveys: Vec<_> = stream::iter(moving).map(survey).buffered(CONCURRENT_SURVEYS).try_collect().await?;
-        let (mut namespaces, mut room_bytes) = (Vec::new(), u64::MAX);
-        for (name, from, SurveyReply { topics, bytes, obstacles: found, room_bytes: room }) in surveys {
+        let (mut namespaces, mut room_bytes, mut on_bookies) = (Vec::new(), u64::MAX, 0);
+        for (name, from, SurveyReply { topics, bytes, obstacles: found, room_bytes: room, object_bytes }) in surveys {
             namespaces.push(PlannedNamespace { name: name.to_string(), from: from.name, topics, bytes });
             room_bytes = room_bytes.min(room);
+            on_bookies += bytes.saturating_sub(object_bytes);
             obstacles.extend(found);
         }
         let (topics, bytes) =
             namespaces.iter().fold((0, 0), |(topics, bytes), it| (topics + it.topics, bytes + it.bytes));
-        if bytes > room_bytes {
-            obstacles.push(format!("{} has room for {room_bytes} bytes, and would need it for {bytes}", order.to));
+        if on_bookies > room_bytes {
+            obstacles.push(format!("{} has room for {room_bytes} bytes, and would need it for {on_bookies}", order.to));
         }
         let steps = topics as f64 / f64::from(at_once) + namespaces.len() as f64;
         let estimated_seconds = (bytes as f64 / bytes_per_second as f64 + steps * SECONDS_PER_STEP).ceil() as u64;
