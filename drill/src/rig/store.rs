@@ -172,7 +172,7 @@ mod tests {
 
         tokio::select! {
             biased;
-            evidence = store.stall() => _ = evidence.unwrap(),
+            evidence = store.stall() => drop(evidence.unwrap()),
             _ = s3.put("f/b", "late".into()) => panic!("a stalled store answered"),
         }
         assert_eq!(store.shared.objects.list("f").await.unwrap(), []);
