@@ -1,5 +1,6 @@
 """Stream topics that move with their namespace, under Kafka's clients."""
 
+import copy
 import json
 import os
 from contextlib import closing
@@ -13,25 +14,21 @@ from rig.region import SMALL, running
 from rig.waiting import until
 
 
-def bootstrap_of(region, cluster=None):
-    layout = region.layout()
-    return next((it for it in layout["clusters"] if it["name"] == cluster), layout)["kafka_bootstrap"]
-
-
 def signed_in(region):
     namespace = region.new_namespace()
     return namespace, kafka.signed_in(namespace)
 
 
-def give_store(region, cluster, folder):
-    """Starts a cluster's nodes again with another object store, or none."""
+def give_store(region, planned, cluster, folder):
+    """Starts a cluster's nodes as they were planned, but with another object store, or none."""
     nodes = [node for node in region.nodes(cluster=cluster) if node["role"] in ("broker", "compactor")]
     region.kill(nodes)
-    layout = region.layout()
+    layout = copy.deepcopy(planned)
     for node in (node for node in layout["nodes"] if node["name"] in {it["name"] for it in nodes}):
         flags = dict(zip(node["argv"][2::2], node["argv"][3::2], strict=True))
-        flags["--object-store"] = folder and str(folder)
-        node["argv"][2:] = [word for flag, value in flags.items() if value for word in (flag, value)]
+        flags["--object-store"] = folder
+        lacking = () if folder else ("--object-store", "--kafka-port")
+        node["argv"][2:] = [str(word) for pair in flags.items() if pair[0] not in lacking for word in pair]
     (region.dir / "cluster.json").write_text(json.dumps(layout))
     region.start([node for node in nodes if folder or node["role"] == "broker"])
     until(f"{cluster} answers", lambda: region.clusters()[cluster]["brokers"])
@@ -46,7 +43,7 @@ def facts(records):
 
 
 def test_a_namespace_moves_there_and_back_under_a_producer_and_a_group(region):
-    (namespace, login), bootstrap = signed_in(region), bootstrap_of(region)
+    (namespace, login), bootstrap = signed_in(region), region.kafka_bootstrap
     topic = kafka.create_topic(bootstrap, 3, **login)
     region.producer(f"persistent://{namespace}/other").send(b"a Pulsar topic moves first")
     with KafkaTraffic(bootstrap, topic, 3, "ab", login) as traffic:
@@ -59,17 +56,19 @@ def test_a_namespace_moves_there_and_back_under_a_producer_and_a_group(region):
 
 
 def test_an_abort_leaves_the_clients_where_they_were(region):
-    (namespace, login), bootstrap = signed_in(region), bootstrap_of(region)
+    (namespace, login), bootstrap = signed_in(region), region.kafka_bootstrap
     topic, large = (kafka.create_topic(bootstrap, 1, config=kafka.ON_BOOKIES, **login) for _ in range(2))
     kafka.produce(bootstrap, large, [os.urandom(500_000)], **login)
     with KafkaTraffic(bootstrap, topic, 1, "a", login) as traffic:
         plan = region.ask("migrate", "plan", namespace, "--to", "c2")
-        assert plan["topics"] == 2 and 500_000 < plan["bytes"] < 1_000_000
+        assert plan["topics"] == 2
+        assert 500_000 < plan["bytes"] < 1_000_000
         region.ask("migrate", "start", namespace, "--to", "c2", "--rate", "1KiB")
         until("it shows its topics", lambda: region.migration(namespace)["topics"] == 2)
         region.wait_stage(namespace, "copying")
         # A client that asks the target is led to the source, and never to the copy.
-        [report] = kafka.produce(bootstrap_of(region, "c2"), large, [b"second"], **login)
+        with region.directly("c2") as target:
+            [report] = kafka.produce(target.kafka_bootstrap, large, [b"second"], **login)
         assert report.offset() == 1
         region.ask("migrate", "abort", namespace)
         assert (region.wait_ended(namespace), region.home(namespace)) == ("aborted", "c1")
@@ -81,19 +80,23 @@ def test_an_abort_leaves_the_clients_where_they_were(region):
 
 def test_everything_arrives_in_another_store_and_the_first_is_freed(tmp_path):
     with running(tmp_path, *SMALL, "--set", "broker.stream-collect-interval=200ms") as region:
-        (namespace, login), bootstrap = signed_in(region), bootstrap_of(region)
+        (namespace, login), bootstrap = signed_in(region), region.kafka_bootstrap
         topic = kafka.create_topic(bootstrap, 2, config={"retention.ms": "86400000"}, **login)
-        sent = [{"value": b"%d" % n * 50, "key": b"k", "headers": [("h", b"v")], "partition": n % 2} for n in range(200)]
+        sent = [
+            {"value": b"%d" % n * 50, "key": b"k", "headers": [("h", b"v")], "partition": n % 2} for n in range(200)
+        ]
         kafka.produce(bootstrap, topic, sent, **login, **{"compression.type": "zstd", "linger.ms": 100})
         consumed = kafka.consume(bootstrap, topic, "group", 200, **login)
         admin = kafka.make_admin(bootstrap, **login)
         kafka.outcome(admin.delete_records([TopicPartition(topic, 0, 33)]))
 
-        give_store(region, "c2", None)
+        planned = region.layout()
+        give_store(region, planned, "c2", None)
         assert "c2 has no object store" in region.refusal("migrate", "start", namespace, "--to", "c2")
-        give_store(region, "c2", tmp_path / "second")
+        give_store(region, planned, "c2", tmp_path / "second")
         region.move(namespace)
-        assert files(region.dir / "objects") and files(tmp_path / "second")
+        assert files(region.dir / "objects")
+        assert files(tmp_path / "second")
         region.ask("migrate", "finalize", namespace)
         until("the source's objects are freed", lambda: not files(region.dir / "objects"))
         region.kill(region.nodes(cluster="c1"))
@@ -104,4 +107,6 @@ def test_everything_arrives_in_another_store_and_the_first_is_freed(tmp_path):
             assert consumer.get_watermark_offsets(TopicPartition(topic, 0)) == (33, 100)
             assert [it.offset for it in consumer.committed([TopicPartition(topic, n) for n in (0, 1)])] == [100, 100]
         admin = kafka.make_admin(bootstrap, **login)
-        assert kafka.outcome(admin.describe_configs([ConfigResource("topic", topic)]))["retention.ms"].value == "86400000"
+        assert (
+            kafka.outcome(admin.describe_configs([ConfigResource("topic", topic)]))["retention.ms"].value == "86400000"
+        )

@@ -18,7 +18,7 @@ def test_nothing_is_lost_repeated_or_reordered(new_cluster, s3):
     cluster = new_cluster
     flags = zip(s3.flags[::2], s3.flags[1::2], strict=True)
     cluster.up("--bookies-per-zone", 1, *(f"--set=objects.{flag[2:]}={value}" for flag, value in flags))
-    bootstrap = cluster.layout()["kafka_bootstrap"]
+    bootstrap = cluster.kafka_bootstrap
     slow, fast = kafka.create_topic(bootstrap), kafka.create_topic(bootstrap, config=kafka.ON_BOOKIES)
     s3.delay(0.1)
     with KafkaTraffic(bootstrap, slow, producing=IMPATIENT) as stalled, KafkaTraffic(bootstrap, fast) as spared:

@@ -32,7 +32,11 @@ pub(crate) struct Importer {
 }
 
 pub(crate) fn service(shared: Arc<Shared>) -> MigrationServer<Importer> {
-    MigrationServer::new(Importer { shared, turns: Arc::new(Semaphore::new(MAX_IMPORTS)), reads: Semaphore::new(MAX_LOG_READS) })
+    MigrationServer::new(Importer {
+        shared,
+        turns: Arc::new(Semaphore::new(MAX_IMPORTS)),
+        reads: Semaphore::new(MAX_LOG_READS),
+    })
 }
 
 /// Asks the coordinator, which keeps the whole migration to its rate.
@@ -119,9 +123,14 @@ impl Shared {
         }
     }
 
-    pub(super) async fn source_of(&self, namespace: &NamespaceName, task: &ImportRequest) -> Result<Arc<Source>, Error> {
+    pub(super) async fn source_of(
+        &self,
+        namespace: &NamespaceName,
+        task: &ImportRequest,
+    ) -> Result<Arc<Source>, Error> {
         self.catalog.catch_up().await;
-        let passage = self.catalog.passage(namespace).filter(|it| (it.id, it.stage) == (task.migration, Stage::Arriving));
+        let passage =
+            self.catalog.passage(namespace).filter(|it| (it.id, it.stage) == (task.migration, Stage::Arriving));
         let passage = passage.ok_or_else(|| Error::Retry(format!("{namespace} is not arriving")))?;
         self.migrations.source(&passage.other).await
     }

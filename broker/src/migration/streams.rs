@@ -28,7 +28,8 @@ impl Shared {
             return Err(Error::Blocked(format!("a broker copies {MAX_STRETCHES} partitions in one task")));
         }
         let link = source.gateway.link().await?;
-        let failed = |cause: &str| Error::Retry(format!("broker {} does not give its records: {cause}", link.broker.name));
+        let failed =
+            |cause: &str| Error::Retry(format!("broker {} does not give its records: {cause}", link.broker.name));
         let channel = self.node.dialer.channel(&link.broker.peer_address).map_err(|it| failed(&it.to_string()))?;
         let client = MigrationClient::new(channel).max_decoding_message_size(MAX_IMPORT_BYTES);
         let read = |LogId { topic, partition }, from| {
@@ -39,7 +40,8 @@ impl Shared {
                 Ok(Piece { records, end, stored_ms })
             }
         };
-        let stretch = |&rpc::Stretch { topic, partition, from, to }| Stretch { log: LogId { topic, partition }, from, to };
+        let stretch =
+            |&rpc::Stretch { topic, partition, from, to }| Stretch { log: LogId { topic, partition }, from, to };
         let stretches = task.stretches.iter().map(stretch).collect();
         tokio::select! {
             biased;

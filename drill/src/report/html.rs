@@ -174,13 +174,16 @@ impl Page<'_> {
         if !self.is_checked() {
             return Ok(());
         }
+        let acks = match self.0.load.wals.is_empty() {
+            true => format!(", and got receipts for {} acknowledgements", Count(self.0.totals.ack_receipts)),
+            false => String::new(),
+        };
         write!(
             f,
             "<h2>What was checked</h2><p>Every message had a unique, checksummed payload. One consumer on each topic read \
-             along, and got receipts for {} acknowledgements. At the end each topic was read again from its start. A pause \
+             along{acks}. At the end each topic was read again from its start. A pause \
              is a time in which a producer had a message outstanding and got no receipt at all.</p>\
              <table class=\"checks\"><tr><th>Anomaly<th>Found<th>Meaning",
-            Count(self.0.totals.ack_receipts)
         )?;
         for anomaly in Anomaly::ALL {
             let ((_, name, meaning), count) = (anomaly.words(), self.0.totals.anomalies.of(anomaly));

@@ -261,7 +261,8 @@ impl RunReport {
         };
         self.problems.extend(topics.iter().find_map(|topic| topic.failure.clone()));
         self.problems.extend(findings.examples);
-        if self.totals.acknowledged == 0 || self.totals.ack_receipts == 0 {
+        let has_acks = topics.iter().any(|topic| !topic.has_offsets);
+        if self.totals.acknowledged == 0 || (has_acks && self.totals.ack_receipts == 0) {
             self.problems
                 .push("no send, or no acknowledgement, got a receipt, so there was nothing to check".to_owned());
         }

@@ -13,7 +13,7 @@ fn run(is_stored: bool, max_pause: Option<Duration>) -> RunReport {
         zone: "a".into(),
         sent_at: vec![Duration::ZERO],
         receipts: vec![Receipt { at, id: None }],
-        successor: None,
+        ..Default::default()
     };
     let topic = TopicHistory {
         name: HOSTILE.into(),

@@ -114,7 +114,7 @@ async fn take(
                 objects.put_new(&name, body).await.map(|()| [ETAG].into_response())
             }
             (Method::PUT, _) => objects.put(&name, body).await.map(|()| [ETAG].into_response()),
-            (Method::DELETE, _) => objects.delete(&name).await.map(|()| StatusCode::NO_CONTENT.into_response()),
+            (Method::POST, _) if query.contains_key("delete") => delete(objects, &String::from_utf8_lossy(&body)).await,
             _ => Ok(StatusCode::NOT_IMPLEMENTED.into_response()),
         }
     });
@@ -128,7 +128,8 @@ async fn take(
 
 async fn get(objects: &Objects, name: &str, headers: &HeaderMap) -> Result<Response, geminga_objects::Error> {
     let whole = objects.get(name).await?;
-    let range = headers.get(header::RANGE).and_then(|range| range.to_str().ok()?.strip_prefix("bytes=")?.split_once('-'));
+    let range =
+        headers.get(header::RANGE).and_then(|range| range.to_str().ok()?.strip_prefix("bytes=")?.split_once('-'));
     Ok(match range.and_then(|(first, last)| first.parse::<usize>().ok().zip(last.parse::<usize>().ok())) {
         None => ([ETAG], whole).into_response(),
         Some((first, last)) if first > last || last >= whole.len() => StatusCode::RANGE_NOT_SATISFIABLE.into_response(),
@@ -139,10 +140,20 @@ async fn get(objects: &Objects, name: &str, headers: &HeaderMap) -> Result<Respo
     })
 }
 
+async fn delete(objects: &Objects, request: &str) -> Result<Response, geminga_objects::Error> {
+    let mut deleted = String::new();
+    for (name, _) in request.split("<Key>").skip(1).filter_map(|rest| rest.split_once("</Key>")) {
+        objects.delete(name).await?;
+        deleted += &format!("<Deleted><Key>{name}</Key></Deleted>");
+    }
+    Ok(format!("<DeleteResult>{deleted}</DeleteResult>").into_response())
+}
+
 /// Objects' names have no character that XML would need escaped.
 async fn list(objects: &Objects, folder: &str) -> Result<Response, geminga_objects::Error> {
     let entry = |geminga_objects::Listed { name, bytes, modified_ms }| {
-        let time = humantime::format_rfc3339_millis(std::time::UNIX_EPOCH + std::time::Duration::from_millis(modified_ms));
+        let time =
+            humantime::format_rfc3339_millis(std::time::UNIX_EPOCH + std::time::Duration::from_millis(modified_ms));
         format!("<Contents><Key>{name}</Key><Size>{bytes}</Size><LastModified>{time}</LastModified></Contents>")
     };
     let entries: String = objects.list(folder).await?.into_iter().map(entry).collect();

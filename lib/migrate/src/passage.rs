@@ -63,7 +63,11 @@ pub trait Crew: Sites {
     ) -> impl Future<Output = Result<(), Error>> + Send;
 
     /// Has a broker of the target run [`crate::copy_stretches`].
-    fn copy_streams(&self, target: &ClusterAddress, _errand: Errand<'_>) -> impl Future<Output = Result<(), Error>> + Send {
+    fn copy_streams(
+        &self,
+        target: &ClusterAddress,
+        _errand: Errand<'_>,
+    ) -> impl Future<Output = Result<(), Error>> + Send {
         std::future::ready(Err(Error::Blocked(format!("{} cannot take stream topics", target.name))))
     }
 

@@ -162,7 +162,12 @@ impl Crew for Movers {
     }
 
     async fn copy_streams(&self, target: &ClusterAddress, errand: Errand<'_>) -> Result<(), Error> {
-        let on_wire = |&geminga_migrate::Stretch { log, from, to }| Stretch { topic: log.topic, partition: log.partition, from, to };
+        let on_wire = |&geminga_migrate::Stretch { log, from, to }| Stretch {
+            topic: log.topic,
+            partition: log.partition,
+            from,
+            to,
+        };
         let (namespace, stretches) = (errand.namespace.to_string(), errand.stretches.iter().map(on_wire).collect());
         let task = ImportRequest { namespace, stretches, migration: errand.migration, ..ImportRequest::default() };
         self.assign(target, task, !errand.is_tail).await

@@ -45,7 +45,8 @@ impl KafkaClient {
     }
 
     pub(super) async fn leader(&self, topic: &TopicName) -> Result<Connection, Error> {
-        let first = self.bootstrap.choose(&mut rand::rng()).ok_or_else(|| invalid("no node speaks Kafka's protocol"))?;
+        let first =
+            self.bootstrap.choose(&mut rand::rng()).ok_or_else(|| invalid("no node speaks Kafka's protocol"))?;
         let wanted = MetadataRequestTopic::default().with_name(Some(on_wire(topic)));
         let request = MetadataRequest::default().with_topics(Some(vec![wanted])).with_allow_auto_topic_creation(false);
         let metadata = self.sign_in(first, topic).await?.call(&request, 9).await?;

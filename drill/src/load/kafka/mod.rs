@@ -45,12 +45,17 @@ impl Load {
             history.has_offsets = true;
             for (index, id_and_epoch) in ids.into_iter().enumerate() {
                 let (client, needs_store) = (client_of(place + index).clone(), wal_of(place) == Wal::Objects);
-                history.producers.push(ProducerHistory { zone: client.zone.clone(), needs_store, ..Default::default() });
+                history.producers.push(ProducerHistory {
+                    zone: client.zone.clone(),
+                    needs_store,
+                    ..Default::default()
+                });
                 let producer = Producer { topic: topic.clone(), index, id_and_epoch, client, zones: zones.clone() };
                 let pace = load.next_pace(load.epoch.elapsed(), 0);
                 load.producers.spawn(producer.run(pace));
             }
-            load.consumers.spawn(topic.clone().follow(client_of(place + shape.producers_per_topic).clone(), load.epoch));
+            load.consumers
+                .spawn(topic.clone().follow(client_of(place + shape.producers_per_topic).clone(), load.epoch));
         }
         load.kafka = clients;
         Ok(load)

@@ -128,7 +128,8 @@ impl Producer {
         let options = RecordEncodeOptions { version: 2, compression: Compression::None };
         RecordBatchEncoder::encode(&mut batch, &records, &options).map_err(invalid)?;
         let partition = PartitionProduceData::default().with_records(Some(batch.freeze()));
-        let topic = TopicProduceData::default().with_name(on_wire(&self.topic.name)).with_partition_data(vec![partition]);
+        let topic =
+            TopicProduceData::default().with_name(on_wire(&self.topic.name)).with_partition_data(vec![partition]);
         Ok(ProduceRequest::default().with_acks(-1).with_timeout_ms(REQUEST_TIMEOUT_MS).with_topic_data(vec![topic]))
     }
 }

@@ -35,7 +35,8 @@ impl Topic {
         check(found.error_code)?;
         let batches = RecordBatchDecoder::decode_all(&mut found.records.unwrap_or_default()).map_err(invalid)?;
         let records = batches.into_iter().flat_map(|batch| batch.records).skip_while(|record| record.offset < from);
-        let reads = records.map(|it| Read { id: id_of(it.offset), mark: it.value.and_then(|it| self.payloads.read(&it)) });
+        let reads =
+            records.map(|it| Read { id: id_of(it.offset), mark: it.value.and_then(|it| self.payloads.read(&it)) });
         Ok((reads.collect(), found.high_watermark))
     }
 

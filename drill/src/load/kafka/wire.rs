@@ -82,7 +82,9 @@ impl Connection {
         let &(id, version, deadline) = self.awaited.front().ok_or_else(|| invalid("nothing has been asked"))?;
         let mut frame = loop {
             match (&self.inbound[..]).try_get_u32().map(|length| length as usize) {
-                Ok(length) if length > MAX_RESPONSE_BYTES => return Err(invalid(format!("{length} bytes in one answer"))),
+                Ok(length) if length > MAX_RESPONSE_BYTES => {
+                    return Err(invalid(format!("{length} bytes in one answer")));
+                }
                 Ok(length) if self.inbound.len() >= LENGTH_BYTES + length => {
                     self.inbound.advance(LENGTH_BYTES);
                     break self.inbound.split_to(length).freeze();

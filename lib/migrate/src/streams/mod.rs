@@ -101,7 +101,9 @@ impl Crossing<'_> {
             }
         }
         let namespace = self.namespace;
-        Err(Error::Blocked(format!("{namespace}'s stream topics are written faster than they are copied: raise the rate")))
+        Err(Error::Blocked(format!(
+            "{namespace}'s stream topics are written faster than they are copied: raise the rate"
+        )))
     }
 
     /// Seals the namespace, makes its copy whole, and commits `leave` at the source if the seal still holds.
@@ -152,7 +154,8 @@ impl Crossing<'_> {
         let mut left = BTreeMap::<u64, usize>::new();
         stretches.iter().for_each(|stretch| *left.entry(stretch.log.topic).or_default() += 1);
         let Progress { stage, topics_done: others, .. } = self.progress;
-        let report = |left: usize| crew.report(Progress { stage, topics_done: others + topics - left, topics: others + topics });
+        let report =
+            |left: usize| crew.report(Progress { stage, topics_done: others + topics - left, topics: others + topics });
         report(left.len());
         let (namespace, migration, at_once) = (self.namespace, self.migration, crew.topics_at_once());
         let mut errands = Vec::new();

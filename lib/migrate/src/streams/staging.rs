@@ -87,7 +87,9 @@ async fn trim(index: &Index, log: LogId, copy: Bounds, start: u64) -> Result<Txn
     let Bounds { total_bytes, reached_time_ms, stored_ms, .. } = copy;
     if copy.end < start {
         let head = Head { end: start, total_bytes, reached_time_ms, stored_ms }.encode_to_vec();
-        return Ok(Index::set_floor(log, start, total_bytes).put(keys::head(log), head).delete_prefix(log.prefix(SPANS_PREFIX)));
+        return Ok(Index::set_floor(log, start, total_bytes)
+            .put(keys::head(log), head)
+            .delete_prefix(log.prefix(SPANS_PREFIX)));
     }
     let span = index.locate(log, start, 1).await?.spans.pop();
     Ok(Index::set_floor(log, start, span.map_or(total_bytes, |span| span.bytes_before(start))))

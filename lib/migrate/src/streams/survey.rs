@@ -31,5 +31,9 @@ pub async fn survey_streams(source: &Meta, target: &Meta, namespace: &NamespaceN
     let topics = topics_of(source, namespace).await?;
     let sizes: Vec<_> = stream::iter(topics).map(lacking).buffer_unordered(CONCURRENT_TOPICS).try_collect().await?;
     let has_tables = !source.scan(Range::prefix(tables(namespace)).limit(1)).await?.is_empty();
-    Ok(StreamSurvey { topics: sizes.len() as u64, bytes: sizes.iter().sum(), needs_store: has_tables || !sizes.is_empty() })
+    Ok(StreamSurvey {
+        topics: sizes.len() as u64,
+        bytes: sizes.iter().sum(),
+        needs_store: has_tables || !sizes.is_empty(),
+    })
 }

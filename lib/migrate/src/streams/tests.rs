@@ -35,7 +35,8 @@ struct Region {
 
 async fn append(meta: &Meta, log: LogId, bars: Vec<String>, expected_end: Option<u64>, batch: Batch) -> (Kind, u64) {
     let (bar, lease) = ((!bars.is_empty()).then_some(0), meta.grant(Duration::from_secs(1)).await.unwrap().0);
-    let run = Run { topic: log.topic, partition: log.partition, bar, expected_end, batches: vec![batch], ..Run::default() };
+    let run =
+        Run { topic: log.topic, partition: log.partition, bar, expected_end, batches: vec![batch], ..Run::default() };
     // The field that says "an object of session 1".
     let place = Bytes::from_static(&[8, 1]);
     let verdict = meta.append(Append { lease, mark: 0, place, bars, runs: vec![run] }).await.unwrap()[0];
@@ -89,7 +90,9 @@ impl Region {
     /// All that a cluster has of the namespace's stream topics, but for the seal.
     async fn remains(&self, at: usize) -> Vec<String> {
         let mut keys = Vec::new();
-        for prefix in ["streams/topics/", "streams/logs/", "streams/wal/", PRODUCERS_PREFIX, "groups/", "migration/streams/"] {
+        for prefix in
+            ["streams/topics/", "streams/logs/", "streams/wal/", PRODUCERS_PREFIX, "groups/", "migration/streams/"]
+        {
             keys.extend(read_all(&self.sites[at].meta, prefix).await.unwrap().into_iter().map(|stored| stored.key));
         }
         keys
@@ -227,7 +230,8 @@ async fn a_log_is_not_staged_over_another_topics_or_over_files_that_await_the_co
 fn a_piece_begins_exactly_where_it_was_asked_to() {
     let mut builder = Builder::default();
     (10..14).for_each(|offset| builder.push(&Record { offset, time_ms: offset as i64, ..Record::default() }));
-    let fetched = Fetched { bounds: Bounds::default(), records: builder.into_bytes(), first: 10, end: 14, stored_ms: 1 };
+    let fetched =
+        Fetched { bounds: Bounds::default(), records: builder.into_bytes(), first: 10, end: 14, stored_ms: 1 };
     for from in 10..14 {
         let piece = transfer::cut(fetched.clone(), from).unwrap();
         let unpacked = split(piece.records, from).unwrap()[0].unpack().unwrap();

@@ -78,7 +78,8 @@ pub async fn copy_stretches<F: Future<Output = Result<Piece, Error>> + Send>(
     };
     let confirming = async {
         while let Some((receipt, _share)) = receipts.recv().await {
-            let stalled = |_| Error::Retry(format!("the target's object store has taken nothing for {STALL_PATIENCE:?}"));
+            let stalled =
+                |_| Error::Retry(format!("the target's object store has taken nothing for {STALL_PATIENCE:?}"));
             tokio::time::timeout(STALL_PATIENCE, receipt).await.map_err(stalled)??;
         }
         Ok(())
