@@ -28,6 +28,8 @@ ALLOWED = {
     "namespace-user": {"writer", "reader", "shop-admin"},
     "topic-user": {"writer", "reader", "shop-admin"},
     "consumer": {"reader", "shop-admin"},
+    "subject-user": {"writer", "reader", "shop-admin"},
+    "subject-producer": {"writer", "shop-admin"},
     "tenant-admin": {"shop-admin"},
     "superuser": set(),
 }

@@ -22,6 +22,7 @@ mod offload;
 mod openapi;
 mod partitions;
 mod policies;
+mod registry;
 mod resource_quotas;
 mod route;
 mod rules;
@@ -92,6 +93,7 @@ static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| {
         resource_quotas::routes(),
         openapi::routes(),
         schemas::routes(),
+        registry::routes(),
         compaction::routes(),
         offload::routes(),
         migration::routes(),

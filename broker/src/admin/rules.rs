@@ -6,6 +6,7 @@ use http::{Method, StatusCode};
 
 use super::answer::Refusal;
 use super::call::{Call, decode_form};
+use super::registry::{self, REGISTRY};
 use super::route::{NAMESPACE, Route, STREAMS, TOPIC, TOPICS};
 use crate::catalog::granted_as;
 use crate::stream_reports::STREAMS_PATH;
@@ -23,6 +24,10 @@ pub(super) enum Rule {
     StreamUser,
     /// Whoever may consume on the topic, with the route's subscription if it names one.
     Consumer,
+    /// Whoever may produce or consume on the topic of the registry's subject; without a subject, in the namespace.
+    SubjectUser,
+    /// Whoever may produce on that topic.
+    SubjectProducer,
 }
 
 use Rule::*;
@@ -63,6 +68,18 @@ const OF_NAMESPACE: Rows = &[
     ("/unload /{bundle}/unload /{bundle}/split /{bundle}/topicHashPositions", TenantAdmin, Superuser),
 ];
 
+const OF_REGISTRY: Rows = &[
+    ("/subjects /config /mode /contexts /schemas/types", NamespaceUser, TenantAdmin),
+    ("/schemas/ids/{id}/subjects /schemas/ids/{id}/versions", NamespaceUser, TenantAdmin),
+    ("/schemas/ids/{id} /schemas/ids/{id}/schema /associations/resources/{scope}/{resource}", SubjectUser, TenantAdmin),
+    ("/subjects/{subject} /config/{subject} /mode/{subject}", SubjectUser, TenantAdmin),
+    ("/subjects/{subject}/versions", SubjectUser, SubjectProducer),
+    ("/subjects/{subject}/versions/{version} /subjects/{subject}/versions/{version}/schema", SubjectUser, TenantAdmin),
+    ("/subjects/{subject}/versions/{version}/referencedby", SubjectUser, TenantAdmin),
+    ("/compatibility/subjects/{subject}/versions", SubjectUser, SubjectUser),
+    ("/compatibility/subjects/{subject}/versions/{version}", SubjectUser, SubjectUser),
+];
+
 /// By the start of the path. The first that has the rest of it counts.
 const RULES: &[(&str, Rows)] = &[
     (TOPIC, OF_TOPIC),
@@ -75,6 +92,7 @@ const RULES: &[(&str, Rows)] = &[
         ],
     ),
     (STREAMS_PATH, &[("/", Superuser, Superuser)]),
+    (REGISTRY, OF_REGISTRY),
     (TOPICS, &[("/ /partitioned", NamespaceUser, TenantAdmin)]),
     ("/admin/v2/non-persistent/{tenant}/{namespace}", &[("/{bundle}", NamespaceUser, TenantAdmin)]),
     ("/lookup/v2/topic/{domain}/{tenant}/{namespace}/{topic}", &[("/ /bundle", TopicUser, TenantAdmin)]),
@@ -115,7 +133,8 @@ impl Rule {
         });
         let reserved = || OPERATORS_OWN.iter().any(|start| path.starts_with(start)).then_some((Superuser, Superuser));
         let (read, change) = listed.or_else(|| of_policy(path)).or_else(reserved)?;
-        Some(if method == Method::GET { read } else { change })
+        let is_lookup = method == Method::POST && path.strip_prefix(REGISTRY) == Some("/subjects/{subject}");
+        Some(if method == Method::GET || is_lookup { read } else { change })
     }
 
     pub fn name(self) -> &'static str {
@@ -126,6 +145,8 @@ impl Rule {
             NamespaceUser => "namespace-user",
             TopicUser | StreamUser => "topic-user",
             Consumer => "consumer",
+            SubjectUser => "subject-user",
+            SubjectProducer => "subject-producer",
         }
     }
 
@@ -141,6 +162,8 @@ impl Rule {
             TopicUser => topic().map(Need::Lookup),
             StreamUser => call.namespace_name().ok().map(|it| Need::Lookup(granted_as(&it, call.part("topic")))),
             Consumer => topic().map(|topic| Need::Consume(topic, subscription())),
+            SubjectUser => registry::need_to_read(call, registry::subject_of(call).as_deref()),
+            SubjectProducer => registry::topic_of(call, call.part("subject")).map(Need::Produce),
         };
         need.unwrap_or_else(|| Need::TenantAdmin(call.part("tenant").to_owned()))
     }

@@ -49,7 +49,7 @@ pub async fn read_body(body: Body) -> Result<Bytes, (StatusCode, String)> {
     }
 }
 
-fn credentials(headers: &HeaderMap) -> Credentials {
+pub(crate) fn credentials(headers: &HeaderMap) -> Credentials {
     let Some(value) = headers.get(header::AUTHORIZATION) else { return Credentials::None };
     let (scheme, data) = value.to_str().ok().and_then(|value| value.split_once(' ')).unwrap_or_default();
     match scheme.to_ascii_lowercase().as_str() {
@@ -61,7 +61,7 @@ fn credentials(headers: &HeaderMap) -> Credentials {
     }
 }
 
-fn refusal(status: StatusCode, reason: &str) -> Response {
+pub(crate) fn refusal(status: StatusCode, reason: &str) -> Response {
     let mut response = (status, axum::Json(serde_json::json!({ "reason": reason }))).into_response();
     let headers = response.headers_mut();
     headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
@@ -77,13 +77,14 @@ impl Guard {
     /// Only callers who are known reach these routes, which then [check](Guard::check) what each may do.
     pub fn protect(&self, routes: Router) -> Router {
         let guard = self.clone();
-        routes.layer(from_fn(move |request: Request, next: Next| {
+        let guarded = routes.layer(from_fn(move |request: Request, next: Next| {
             // A change goes on if its client hangs up, and so must its audit.
             let serving = tokio::spawn(guard.clone().serve(request, next));
             async {
                 serving.await.unwrap_or_else(|_| refusal(StatusCode::SERVICE_UNAVAILABLE, "this node is stopping"))
             }
-        }))
+        }));
+        guarded.layer(from_fn(crate::registry::translate))
     }
 
     /// Keeps routes for superusers. They go inside [`Self::protect`].

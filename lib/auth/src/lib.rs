@@ -12,6 +12,7 @@ pub mod http;
 mod identity;
 mod pass;
 pub mod passwords;
+pub mod registry;
 mod rights;
 #[cfg(test)]
 mod tests;

@@ -88,6 +88,7 @@ impl Call {
             (_, ["admin", "geminga", "v1", "geo", "inbox" | "metadata", tenant, name]) => {
                 self.for_namespace(tenant, name).await
             }
+            (_, ["admin", "geminga", "v1", "registry", tenant, name, ..]) => self.for_namespace(tenant, name).await,
             (_, ["admin", "geminga", "v1", "geo", "inbox", tenant]) => tenants::follow(self, tenant).await,
             (&Method::PUT | &Method::DELETE, ["admin", "v2", "namespaces", tenant, name]) => {
                 self.make_or_delete(tenant, name).await
@@ -194,6 +195,7 @@ fn is_for_brokers_to_decide(method: &Method, parts: &[&str]) -> bool {
     match parts {
         ["admin", "v2", "namespaces" | "persistent" | "non-persistent" | "schemas", _, _, ..] => true,
         ["lookup", "v2", "topic", _, _, _, ..] | ["admin", "geminga", "v1", "streams", _, _, _, ..] => true,
+        ["admin", "geminga", "v1", "registry", _, _, ..] => true,
         ["admin", "v2", "tenants" | "namespaces", _] | ["admin", "geminga", "v1", "tenants", _, _] => {
             method == Method::GET
         }

@@ -147,6 +147,13 @@ impl Registry {
         Ok(live.filter(|(_, id)| ids.contains(id)).map(|(subject, id)| (subject.clone(), id)).collect())
     }
 
+    /// A Protobuf schema as a descriptor in base64, or as text.
+    pub async fn respelt(&self, id: u32, is_serialized: bool) -> Outcome<String> {
+        let _turn = TURNS.acquire().await;
+        let schema = self.resolve(id).await?.ok_or_else(RegistryError::no_schema)?;
+        aside(move || schema.respelt(is_serialized)).await?.map_err(RegistryError::invalid)
+    }
+
     /// Sets or clears a subject's level, or the namespace's. Returns what it was.
     pub async fn set_level(&self, name: Option<&str>, level: Option<Level>, guard: &Txn) -> Outcome<Option<Level>> {
         loop {

@@ -5,8 +5,11 @@ use std::sync::Arc;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use geminga_meta::{Memory, Txn};
+use prost::Message;
+use prost_reflect::prost_types::FileDescriptorSet;
 
 use super::{holding, record};
+use crate::registry::message_in;
 use crate::{Entry, Format, Level, Reference, Registry, RegistryError, Resolved};
 
 fn registry() -> Registry {
@@ -149,6 +152,18 @@ async fn protobuf_as_text_and_as_a_descriptor_is_one_schema() {
             );
         }
     }
+}
+
+#[test]
+fn pulsars_set_of_files_may_be_in_any_order_but_not_in_a_circle() {
+    let imports = vec![("a.proto".into(), "message A { optional int32 n = 1; }".into())];
+    let text = r#"import "a.proto"; import "google/protobuf/empty.proto"; message B { optional A a = 1; }"#.into();
+    let root = Resolved { format: Format::Protobuf, text, imports }.descriptor().unwrap();
+    let mut set = FileDescriptorSet { file: root.parent_pool().file_descriptor_protos().cloned().collect() };
+    set.file.reverse();
+    assert_eq!(message_in(&set.encode_to_vec(), "B").unwrap().fields().len(), 1);
+    set.file[2].dependency.push("default".into());
+    assert_eq!(message_in(&set.encode_to_vec(), "B").unwrap_err(), "its files import each other");
 }
 
 #[test]
