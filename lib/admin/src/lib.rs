@@ -7,6 +7,7 @@ pub mod search;
 pub mod shape;
 pub mod stats;
 mod sums;
+pub mod table;
 #[cfg(test)]
 mod tests;
 pub mod usage;

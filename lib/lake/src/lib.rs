@@ -7,6 +7,7 @@ mod decode;
 mod file;
 mod files;
 mod record;
+pub mod table;
 #[cfg(test)]
 mod tests;
 

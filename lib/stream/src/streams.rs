@@ -150,6 +150,11 @@ impl Streams {
         self.0.ends.wait(positions).await;
     }
 
+    /// Fails if this process has been given another object store than the rest of its cluster.
+    pub async fn check_store(&self) -> Result<(), Error> {
+        crate::lane::check_store(self.meta(), self.wal()).await
+    }
+
     pub async fn new_producer_id(&self) -> Result<u64, Error> {
         next_id(self.meta()).await
     }

@@ -68,14 +68,14 @@ async fn upload(wal: &Wal, flush: Flush, session: Arc<Session>, number: u64) -> 
 
 /// A broker with a store of its own would acknowledge records that no other can read. So the first to write leaves an
 /// object, which the metastore names, and every other must find it.
-async fn check_store(meta: &Meta, wal: &Wal) -> Result<(), Error> {
+pub(crate) async fn check_store(meta: &Meta, wal: &Wal) -> Result<(), Error> {
     let objects = wal.objects();
     loop {
         if let Some(known) = meta.get(keys::STORE).await? {
             let name = String::from_utf8_lossy(&known.value);
             return objects.get(&name).await.map(drop).map_err(|cause| match Error::from(cause) {
                 Error::Gone(_) => {
-                    Error::Invalid(format!("this broker's object store is not the cluster's, which has {name}"))
+                    Error::Invalid(format!("this node's object store is not the cluster's, which has {name}"))
                 }
                 cause => cause,
             });

@@ -1,0 +1,7 @@
+//! Compactors over an in-memory metastore and object store, on paused time.
+
+mod crashes;
+mod fuse;
+mod plans;
+mod stories;
+mod world;

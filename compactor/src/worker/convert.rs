@@ -1,0 +1,165 @@
+//! From the WAL to a file.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use futures::{StreamExt, TryStreamExt};
+use geminga_lake::table::{DataFile, Part};
+use geminga_lake::{Decoders, FileWriter, TableSchema, Undecodable, Written};
+use geminga_stream::batch::{self, Batch};
+use geminga_stream::{LogId, Place, Span};
+
+use super::letters::Letters;
+use super::{Job, STEP_TIMEOUT, within};
+use crate::error::blocking;
+use crate::{Error, board};
+
+const READS_IN_FLIGHT: usize = 8;
+const SPANS_PER_LOOKUP: u32 = 1024;
+/// An object is fetched whole if the task has more spans in it than this, or this share of it.
+const MAX_PARTIAL_READS: usize = 4;
+const WHOLE_SHARE: u64 = 8;
+/// What was sent compressed may take more room in a file. One ends early at this many times the usual size.
+const MAX_GROWTH: u64 = 2;
+
+/// The batches of each span, by its partition and its end.
+type Fetched = BTreeMap<(u32, u64), Vec<Batch>>;
+
+impl Job<'_> {
+    pub(super) async fn convert(&self) -> Result<DataFile, Error> {
+        let fetched = Arc::new(self.fetch().await?);
+        let (schema, decoders) = self.learn(&fetched).await?;
+        let (writer, given) = (FileWriter::new(&schema, decoders, self.task.day)?, self.task.parts.clone());
+        let (input, max_bytes) = (fetched.clone(), self.shared.config.file_bytes.saturating_mul(MAX_GROWTH));
+        let (written, parts) = blocking(move || write(writer, &input, &given, max_bytes as usize)).await?;
+        if self.task.sends_letters {
+            self.send_letters(&fetched, &written.undecodable).await?;
+        }
+        let owes_letters = !self.task.sends_letters && !written.undecodable.is_empty();
+        let mut file = self.store(written, parts).await?;
+        file.owes_letters = owes_letters;
+        self.shared.metrics.converted_bytes.inc_by(fetched.values().flatten().map(|it| it.size() as u64).sum());
+        Ok(file)
+    }
+
+    async fn fetch(&self) -> Result<Fetched, Error> {
+        let lookups = futures::stream::iter(self.task.parts.clone()).map(|part| self.spans(part));
+        let spans: Vec<_> = lookups.buffered(READS_IN_FLIGHT).try_collect().await?;
+        let mut places = HashMap::<Place, Vec<(u32, Span)>>::new();
+        for (partition, span) in spans.into_iter().flatten() {
+            places.entry(span.place.clone()).or_default().push((partition, span));
+        }
+        // Oldest first, as the tasks of other topics read them, so that the cache serves more than one.
+        let mut places: Vec<_> = places.into_values().collect();
+        places.sort_by_key(|spans| spans[0].1.stored_ms);
+        let reads = futures::stream::iter(places).map(|spans| within(STEP_TIMEOUT, "reading the WAL", self.read(spans)));
+        let read: Vec<Fetched> = reads.buffer_unordered(READS_IN_FLIGHT).try_collect().await?;
+        Ok(read.into_iter().flatten().collect())
+    }
+
+    async fn spans(&self, Part { partition, start, end, .. }: Part) -> Result<Vec<(u32, Span)>, Error> {
+        let (log, mut next, mut spans) = (LogId { topic: self.task.topic, partition }, start, Vec::new());
+        while next < end {
+            let located = self.shared.streams.index().locate(log, next, SPANS_PER_LOOKUP).await?;
+            next = located.spans.last().ok_or(Error::Superseded)?.end;
+            spans.extend(located.spans.into_iter().filter(|span| span.end <= end).map(|span| (partition, span)));
+        }
+        Ok(spans)
+    }
+
+    /// Spans that share a place.
+    async fn read(&self, spans: Vec<(u32, Span)>) -> Result<Fetched, Error> {
+        let (wal, bytes) = (self.shared.streams.wal(), spans.iter().map(|(_, span)| span.bytes).sum::<u64>());
+        let is_little = matches!(spans[0].1.place, Place::Object(object) if bytes < object.bytes / WHOLE_SHARE);
+        let (in_part, mut fetched) = (is_little && spans.len() <= MAX_PARTIAL_READS, Fetched::new());
+        for (partition, span) in spans {
+            let batches = if in_part { wal.read_part(&span).await? } else { wal.read_whole(&span).await? };
+            // A copy, or they would keep the other topics' share of the object in memory.
+            let mut copy = Vec::with_capacity(span.bytes as usize);
+            batches.iter().for_each(|batch| batch.write_to(&mut copy));
+            fetched.insert((partition, span.end), batch::split(copy.into(), span.start)?);
+        }
+        Ok(fetched)
+    }
+
+    /// Adds the columns that these records need to the table, before any file has them.
+    async fn learn(&self, fetched: &Arc<Fetched>) -> Result<(TableSchema, Decoders), Error> {
+        loop {
+            let (stored, version) = self.table.schema(&self.shared.meta).await?;
+            let mut schema = stored.clone();
+            let mut decoders = Decoders::of_topic(&self.registry(), &self.task.name, &mut schema).await?;
+            if !decoders.is_plain() {
+                let (input, known) = (fetched.clone(), decoders.clone());
+                for batch in blocking(move || with_strange_values(&input, &known)).await? {
+                    decoders.learn_batch(&blocking(move || Ok(batch.unpack()?)).await?, &mut schema).await?;
+                }
+            }
+            if schema == stored {
+                return Ok((schema, decoders));
+            }
+            match board::commit(&self.shared.meta, self.table.set_schema(&schema, version)).await {
+                Err(Error::Superseded) if !self.table.is_dropping(&self.shared.meta).await? => {}
+                outcome => return outcome.map(|()| (schema, decoders)),
+            }
+        }
+    }
+
+    async fn send_letters(&self, fetched: &Fetched, undecodable: &[Undecodable]) -> Result<(), Error> {
+        let (mut letters, mut waiting) = (Letters::new(self), undecodable);
+        let is_at = |next: &Undecodable, partition: u32, offsets: std::ops::Range<u64>| {
+            next.partition as u32 == partition && offsets.contains(&(next.offset as u64))
+        };
+        for (&(partition, _), batches) in fetched {
+            for batch in batches {
+                if !waiting.first().is_some_and(|next| is_at(next, partition, batch.base..batch.end())) {
+                    continue;
+                }
+                let unpacked = batch.unpack()?;
+                for record in unpacked.records() {
+                    let record = record?;
+                    if let [next, rest @ ..] = waiting
+                        && is_at(next, partition, record.offset..record.offset + 1)
+                    {
+                        letters.send(partition, record, &next.reason).await?;
+                        waiting = rest;
+                    }
+                }
+                tokio::task::yield_now().await;
+            }
+        }
+        assert!(waiting.is_empty(), "a file has its rows in the order of their batches");
+        letters.finish().await
+    }
+}
+
+/// The batches that have a value of a schema which is not known yet.
+fn with_strange_values(fetched: &Fetched, decoders: &Decoders) -> Result<Vec<Batch>, Error> {
+    let mut found = Vec::new();
+    for batch in fetched.values().flatten() {
+        let unpacked = batch.unpack()?;
+        let mut values = unpacked.records().map_while(Result::ok).filter_map(|record| record.value);
+        if values.any(|value| !decoders.is_ready_for(value)) {
+            found.push(batch.clone());
+        }
+    }
+    Ok(found)
+}
+
+/// Returns the parts that it took, which are fewer or shorter than those given if the file is full.
+fn write(mut writer: FileWriter, fetched: &Fetched, given: &[Part], max_bytes: usize) -> Result<(Written, Vec<Part>), Error> {
+    let mut taken = Vec::new();
+    for part in given {
+        let mut end = part.start;
+        for (&(_, span_end), batches) in fetched.range((part.partition, 0)..=(part.partition, u64::MAX)) {
+            if writer.rows() > 0 && writer.bytes() > max_bytes {
+                break;
+            }
+            for batch in batches.iter().filter(|batch| batch.end() > part.start) {
+                writer.push_batch(part.partition, &batch.unpack()?, part.start..part.end)?;
+            }
+            end = span_end;
+        }
+        taken.extend((end > part.start).then_some(Part { end, ..*part }));
+    }
+    Ok((writer.finish()?, taken))
+}
