@@ -14,6 +14,7 @@ OWN_METRIC = {
     "bookie": "bookie_SERVER_STATUS",
     "broker": "pulsar_active_connections",
     "autorecovery": "geminga_autorecovery_auditor",
+    "compactor": "geminga_compactor_leader",
 }
 
 

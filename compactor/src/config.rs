@@ -30,7 +30,16 @@ pub struct Config {
 impl Config {
     pub fn new(name: String, location: Location) -> Self {
         let (interval, snapshot_life) = (Duration::from_secs(15), Duration::from_secs(3600));
-        Self { name, location, http_address: None, interval, workers: 2, file_bytes: 64 << 20, snapshot_life, catalog: None }
+        Self {
+            name,
+            location,
+            http_address: None,
+            interval,
+            workers: 2,
+            file_bytes: 64 << 20,
+            snapshot_life,
+            catalog: None,
+        }
     }
 
     pub(crate) fn lazy_interval(&self) -> Duration {

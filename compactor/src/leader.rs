@@ -92,7 +92,8 @@ async fn make_rounds(shared: &Arc<Shared>, term: &Arc<Term>) -> Result<Infallibl
         known.retain(|id, it| seen.contains_key(id) || it.table.is_none());
         let (mut due, mut lag) = (Vec::new(), Duration::ZERO);
         for (&id, Seen { sight, .. }) in &seen {
-            let new = || Known { schedule: Schedule::default(), table: Some(Box::new(Table::new(id, &shared.cluster))) };
+            let new =
+                || Known { schedule: Schedule::default(), table: Some(Box::new(Table::new(id, &shared.cluster))) };
             let schedule = &mut known.entry(id).or_insert_with(new).schedule;
             schedule.observe(*sight, now);
             due.extend(schedule.is_due(*sight, config, now).then_some((schedule.last_visit(), id)));

@@ -49,7 +49,8 @@ pub fn cut(backlog: BTreeMap<u32, Vec<Span>>, workers: usize, file_bytes: u64) -
             cuts.push(Cut { day, ..Cut::default() });
         }
         if let Some(cut) = cuts.last_mut() {
-            (cut.count, cut.bytes, cut.rows) = (cut.count + 1, cut.bytes + span.bytes, cut.rows + span.end - span.start);
+            (cut.count, cut.bytes, cut.rows) =
+                (cut.count + 1, cut.bytes + span.bytes, cut.rows + span.end - span.start);
             cut.spans.entry(partition).or_default().push(span);
         }
     }

@@ -70,7 +70,11 @@ pub async fn serve(config: Config, meta: Meta, objects: Objects, ledgers: Ledger
     outcome
 }
 
-async fn attend_for_ever(shared: &Arc<Shared>, node: &Node, session: &mut Option<Session>) -> Result<Infallible, Error> {
+async fn attend_for_ever(
+    shared: &Arc<Shared>,
+    node: &Node,
+    session: &mut Option<Session>,
+) -> Result<Infallible, Error> {
     loop {
         let current = session.insert(waiting_for("the metastore", Session::start(&shared.meta, LEASE_TTL)).await?);
         // Whatever goes wrong, the node starts again under a new lease, which ends all that it had announced.
@@ -106,7 +110,8 @@ impl Shared {
             policy: Policy { quorum: Quorum::SINGLE, min_fault_domains: 1 },
             archive: Arc::new(Files::new(objects.clone(), 0)),
         };
-        let engine = geminga_stream::Config { cache_bytes: WAL_CACHE_BYTES, collect_interval: NEVER, ..Default::default() };
+        let engine =
+            geminga_stream::Config { cache_bytes: WAL_CACHE_BYTES, collect_interval: NEVER, ..Default::default() };
         let streams = Streams::start(parts, engine, None).await?;
         let board = Mirror::start(&meta, board::PREFIX, |stored| Ok(stored.clone())).await?;
         let (metrics, has_checked_store) = (Metrics::new(node), OnceCell::new());

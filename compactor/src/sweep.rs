@@ -6,10 +6,10 @@ use std::convert::Infallible;
 use geminga_lake::table::TableId;
 use geminga_meta::Range;
 
+use crate::Error;
 use crate::board::{self, TASKS};
 use crate::leader::Term;
 use crate::service::Shared;
-use crate::Error;
 
 const REMOVALS_PER_COMMIT: usize = 1000;
 

@@ -13,6 +13,7 @@ mod entries;
 mod fit;
 mod follow;
 mod forward;
+mod iceberg;
 mod isolation;
 mod locations;
 mod messages;
@@ -35,6 +36,7 @@ mod stats;
 mod stream_groups;
 mod streams;
 mod subscriptions;
+mod tables;
 mod tenants;
 mod topics;
 mod trace;
@@ -96,6 +98,8 @@ static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| {
         registry::routes(),
         compaction::routes(),
         offload::routes(),
+        tables::routes(),
+        iceberg::routes(),
         migration::routes(),
         follow::routes(),
     ];

@@ -54,11 +54,12 @@ const OF_TOPIC: Rows = &[
     ("/subscription/{subscription}/expireMessages/{seconds}", Consumer, Consumer),
     ("/ /all_subscription/expireMessages/{seconds} /createMissedPartitions /offload", TenantAdmin, TenantAdmin),
     ("/terminate /terminate/partitions /trim /truncate /unload", TenantAdmin, TenantAdmin),
+    ("/table /table/{format}", TopicUser, TenantAdmin),
     ("/policies /backlogQuotaMap /permissions/{role}", TenantAdmin, TenantAdmin),
 ];
 
 const OF_NAMESPACE: Rows = &[
-    ("/topics /bundles /traffic /{bundle}/traffic", NamespaceUser, TenantAdmin),
+    ("/topics /tables /bundles /traffic /{bundle}/traffic", NamespaceUser, TenantAdmin),
     ("/ /backlogQuotaMap /property/{key} /property/{key}/{value}", TenantAdmin, TenantAdmin),
     ("/permissions/{role} /permissions/subscription/{subscription}", TenantAdmin, TenantAdmin),
     ("/permissions/{subscription}/{role}", TenantAdmin, TenantAdmin),
@@ -101,6 +102,13 @@ const RULES: &[(&str, Rows)] = &[
         &[
             ("/schema /schema/{version} /schemas", TopicUser, TenantAdmin),
             ("/compatibility /version", TopicUser, TopicUser),
+        ],
+    ),
+    (
+        super::iceberg::CATALOG,
+        &[
+            ("/config /namespaces /namespaces/{schema} /namespaces/{schema}/tables", NamespaceUser, Superuser),
+            ("/namespaces/{schema}/tables/{topic}", Consumer, Superuser),
         ],
     ),
     ("/admin/v2/namespaces/{tenant}", &[("/", TenantAdmin, Superuser)]),

@@ -6,6 +6,7 @@ mod bookie;
 mod broker;
 mod certs;
 mod check;
+mod compactor;
 mod completion;
 mod consume;
 mod decommission;
@@ -34,6 +35,7 @@ pub enum Command {
     Bookie(ServerOr<bookie::Args, decommission::Command>),
     Broker(broker::Args),
     Autorecovery(ServerOr<autorecovery::Args, autorecovery::Command>),
+    Compactor(compactor::Args),
     Lookup(lookup::Args),
     Status(status::Args),
     Check(check::Args),
@@ -45,6 +47,7 @@ pub enum Command {
     Subscriptions(admin::subscriptions::Args),
     Streams(admin::streams::Args),
     Trace(admin::trace::Args),
+    Table(admin::table::Args),
     Usage(admin::usage::Args),
     Clusters(region::clusters::Args),
     Route(region::route::Args),
@@ -74,6 +77,7 @@ impl Command {
             Self::Bookie(ServerOr::Server(args)) => Some(&args.role),
             Self::Autorecovery(ServerOr::Server(args)) => Some(&args.role),
             Self::Broker(args) => Some(&args.role),
+            Self::Compactor(args) => Some(&args.role),
             Self::Lookup(args) => Some(&args.role),
             _ => None,
         }
@@ -93,6 +97,7 @@ impl Command {
             Self::Status(args) => status::run(args).await,
             Self::Check(args) => check::run(args).await,
             Self::Broker(args) => broker::run(args).await,
+            Self::Compactor(args) => compactor::run(args).await,
             Self::Standalone(args) => standalone::run(args).await,
             Self::Local(args) => local::run(args).await,
             Self::Kube(args) => kube::run(args).await,
@@ -102,6 +107,7 @@ impl Command {
             Self::Subscriptions(args) => admin::subscriptions::run(args).await,
             Self::Streams(args) => admin::streams::run(args).await,
             Self::Trace(args) => admin::trace::run(args).await,
+            Self::Table(args) => admin::table::run(args).await,
             Self::Usage(args) => admin::usage::run(args).await,
             Self::Lookup(args) => lookup::run(args).await,
             Self::Clusters(args) => region::clusters::run(args).await,

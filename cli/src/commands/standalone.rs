@@ -1,4 +1,4 @@
-//! `geminga standalone`: a metastore node, a bookie, a broker and an autorecovery node in one process.
+//! `geminga standalone`: a metastore node, a bookie, a broker, a compactor and an autorecovery node in one process.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -10,7 +10,7 @@ use geminga_model::{ClusterNumber, FaultDomain, Location, Quorum};
 use geminga_node::{DataDirLock, Dialer, Listener, Node};
 use tokio::task::JoinSet;
 
-use super::{bookie, broker, metastore};
+use super::{bookie, broker, compactor, metastore};
 use crate::server::{AccessArgs, LateRoutes, ListenerArgs, ProcessArgs, Server};
 use crate::values;
 
@@ -49,6 +49,8 @@ pub struct Args {
     broker: broker::Tuning,
     #[command(flatten)]
     streams: broker::StreamArgs,
+    #[command(flatten)]
+    compactor: compactor::Tuning,
     #[command(flatten)]
     bookie: bookie::Tuning,
     #[command(flatten)]
@@ -111,6 +113,8 @@ async fn serve(
     routes: LateRoutes,
 ) -> anyhow::Result<()> {
     let (location, http_url) = (broker.location.clone(), broker.http_url.clone());
+    let compactor = geminga_compactor::Config::new(NAME.into(), location.clone());
+    let (compactor, objects) = (args.compactor.apply(compactor, &node.dialer)?, broker.objects.clone());
     let inner_port = async || Listener::loopback().await.map(|listener| listener.secured(args.process.tls()));
     let mut roles = Roles { process: node.clone(), nodes: Vec::new(), tasks: JoinSet::new() };
 
@@ -134,6 +138,10 @@ async fn serve(
     let urls = format!("{} and {http_url}", pulsar.service_urls().0);
     let listeners = Listeners { pulsar, kafka, peer: inner_port().await? };
     roles.start("broker", |node| broker::serve(broker, meta.clone(), addresses, node, listeners, routes)).await?;
+
+    if let Some(objects) = objects {
+        roles.start("compactor", |node| geminga_compactor::run(compactor, meta.clone(), objects, node)).await?;
+    }
 
     let config = geminga_autorecovery::Config::new(NAME.into(), location, http_url);
     roles.start("autorecovery node", |node| geminga_autorecovery::run(config, meta, node)).await?;

@@ -41,7 +41,10 @@ async fn fail_at_every_write(fault: Fault, seed: u64) {
         let check = async || {
             assert!(world.consumed(&topic).await == live, "seed {seed}: the topic is wrong after write {writes}");
             for table in world.tables(&topic).await {
-                assert!(table.iter().all(|(place, value)| ever.get(place) == Some(value)), "seed {seed}, write {writes}");
+                assert!(
+                    table.iter().all(|(place, value)| ever.get(place) == Some(value)),
+                    "seed {seed}, write {writes}"
+                );
             }
         };
         if fault == Fault::Denied {

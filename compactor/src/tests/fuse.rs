@@ -130,7 +130,9 @@ impl Backend for Fuse {
         self.pass().await;
         let (store, folder) = (self.store.lock(), format!("{folder}/"));
         let found = store.iter().filter(|(name, _)| name.starts_with(&folder));
-        Ok(found.map(|(name, (bytes, at))| Listed { name: name.clone(), bytes: bytes.len() as u64, modified_ms: *at }).collect())
+        Ok(found
+            .map(|(name, (bytes, at))| Listed { name: name.clone(), bytes: bytes.len() as u64, modified_ms: *at })
+            .collect())
     }
 
     async fn delete(&self, name: &str) -> Result<(), objects::Error> {

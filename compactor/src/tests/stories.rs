@@ -54,7 +54,8 @@ async fn a_deleted_topic_leaves_nothing() {
     assert_eq!(world.stored_files(&topic).len(), 1);
     world.commit(Txn::new().delete(COLLECTION_PAUSED_KEY)).await;
     let (root, meta) = (TableId::root(world.fake.cluster.id), &world.fake.meta);
-    let records = async || meta.read(["tables/", keys::FILES_PREFIX].map(Range::prefix).into()).await.unwrap().ranges.concat();
+    let records =
+        async || meta.read(["tables/", keys::FILES_PREFIX].map(Range::prefix).into()).await.unwrap().ranges.concat();
     until("all is gone", async || world.under(&root).is_empty() && records().await.is_empty()).await;
 }
 

@@ -93,7 +93,8 @@ impl World {
         let (fuse, ledgers) = (Fuse::new(&self.fake.meta, &self.store, writes, fault), self.fake.ledgers("a").await);
         let usual = Config::new("c".into(), Location::new("a", "r1").unwrap());
         let config = Config { interval: INTERVAL, snapshot_life: Duration::ZERO, file_bytes: 48 << 10, ..usual };
-        let serve = crate::serve(config, fuse.clone(), Objects::over(fuse.clone()), ledgers, Node::new(Dialer::direct()));
+        let serve =
+            crate::serve(config, fuse.clone(), Objects::over(fuse.clone()), ledgers, Node::new(Dialer::direct()));
         Compactor { fuse, task: tokio::spawn(async { serve.await.unwrap() }) }
     }
 
@@ -107,7 +108,8 @@ impl World {
 
     pub async fn enable(&self, topic: &Topic) {
         let settings = TableSettings { name: topic.name.clone(), iceberg: Some(true), delta: Some(true) };
-        self.commit(Txn::new().put(TableId::stream(topic.id).settings_key(&namespace()), settings.encode_to_vec())).await;
+        self.commit(Txn::new().put(TableId::stream(topic.id).settings_key(&namespace()), settings.encode_to_vec()))
+            .await;
     }
 
     pub async fn give_schema(&self, topic: &Topic) {
@@ -145,16 +147,22 @@ impl World {
 
     pub async fn consumed(&self, topic: &Topic) -> Rows {
         let mut rows = Rows::new();
-        self.consume(topic, |partition, it| assert!(rows.insert((partition, it.offset), it.value.unwrap().into()).is_none())).await;
+        self.consume(topic, |partition, it| {
+            assert!(rows.insert((partition, it.offset), it.value.unwrap().into()).is_none())
+        })
+        .await;
         rows
     }
 
     /// The records that the dead letters are about.
     pub async fn letters(&self, topic: &Topic) -> Rows {
         let mut rows = Rows::new();
-        let Some(letters) = self.broker.catalog().find(&namespace(), &format!("{}-dlq", topic.name)).await else { return rows };
+        let Some(letters) = self.broker.catalog().find(&namespace(), &format!("{}-dlq", topic.name)).await else {
+            return rows;
+        };
         self.consume(&letters, |_, letter| {
-            let header = |name| str::from_utf8(letter.headers.iter().find(|it| it.0 == name).unwrap().1.unwrap()).unwrap();
+            let header =
+                |name| str::from_utf8(letter.headers.iter().find(|it| it.0 == name).unwrap().1.unwrap()).unwrap();
             assert!(header("geminga.reason").contains("schema"));
             let place = (header("geminga.partition").parse().unwrap(), header("geminga.offset").parse().unwrap());
             rows.insert(place, letter.value.unwrap().into());
@@ -174,7 +182,8 @@ impl World {
         let (objects, id, cluster) = (self.still(), TableId::stream(topic.id), self.fake.cluster.id);
         let iceberg = Iceberg::open(&objects, &id.folder(cluster)).await.unwrap();
         let delta = Delta::open(&objects, &id.folder(cluster)).await.unwrap();
-        let names: [Vec<&str>; 2] = [iceberg.iter().flat_map(Iceberg::files).collect(), delta.iter().flat_map(Delta::files).collect()];
+        let names: [Vec<&str>; 2] =
+            [iceberg.iter().flat_map(Iceberg::files).collect(), delta.iter().flat_map(Delta::files).collect()];
         let mut tables = [Rows::new(), Rows::new()];
         for (table, names) in tables.iter_mut().zip(names) {
             for object in names.into_iter().map(|name| id.object(cluster, name)) {

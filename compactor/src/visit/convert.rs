@@ -46,9 +46,11 @@ impl Visit {
             }
         }
         let after = self.logs(topic).await?;
-        let is_behind = logs.iter().any(|(partition, was)| after.get(partition).is_some_and(|it| it.wal_start() < was.end));
+        let is_behind =
+            logs.iter().any(|(partition, was)| after.get(partition).is_some_and(|it| it.wal_start() < was.end));
         // What has been deleted meanwhile cannot be read, and need not be.
-        let was_trimmed = logs.iter().any(|(partition, was)| after.get(partition).is_some_and(|it| it.start > was.wal_start()));
+        let was_trimmed =
+            logs.iter().any(|(partition, was)| after.get(partition).is_some_and(|it| it.start > was.wal_start()));
         failure.filter(|_| !was_trimmed).map_or(Ok(is_behind), Err)
     }
 

@@ -75,7 +75,8 @@ impl Visit {
             Err(Error::Superseded) => return (self.table, Ending::Waiting, false),
             Err(cause) => (Ending::Failed, Some(cause)),
         };
-        let error: String = cause.as_ref().map(Error::to_string).unwrap_or_default().chars().take(MAX_ERROR_CHARS).collect();
+        let error: String =
+            cause.as_ref().map(Error::to_string).unwrap_or_default().chars().take(MAX_ERROR_CHARS).collect();
         if !error.is_empty() {
             let name = self.topic.as_ref().map(|it| format!("{}/{}", it.namespace, it.name));
             tracing::warn!("cannot compact {}: {error}", name.unwrap_or_else(|| self.table.id.to_string()));
@@ -218,7 +219,9 @@ impl Visit {
             _ = meta.commit(if_gone.clone().if_absent(sealed).delete(key)).await?;
         }
         let spans = topic_prefix(keys::FILES_PREFIX, topic);
-        _ = meta.commit(if_gone.if_exists(id.mark_key()).and(id.change()).and(id.start_dropping()).delete_prefix(spans)).await?;
+        _ = meta
+            .commit(if_gone.if_exists(id.mark_key()).and(id.change()).and(id.start_dropping()).delete_prefix(spans))
+            .await?;
         Ok(())
     }
 }

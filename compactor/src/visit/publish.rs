@@ -93,7 +93,8 @@ impl Visit {
     async fn tell_catalog(&mut self) -> Result<(), Error> {
         let Some(catalog) = self.shared.config.catalog.clone() else { return Ok(()) };
         let contents = &self.table.contents;
-        let (mut status, is_on) = (contents.status.clone(), contents.settings.has(Format::Iceberg) && !contents.is_dropping);
+        let (mut status, is_on) =
+            (contents.status.clone(), contents.settings.has(Format::Iceberg) && !contents.is_dropping);
         if let Some(namespace) = self.namespace.as_ref().filter(|_| is_on) {
             // Saved first, so that the catalog never has a table that would be forgotten here.
             status.listed_as = format!("{namespace}/{}", contents.settings.name);

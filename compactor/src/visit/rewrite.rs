@@ -24,7 +24,8 @@ impl Visit {
 
     pub(super) async fn remove_dead(&mut self, topic: &Topic) -> Result<(), Error> {
         let logs = self.logs(topic).await?;
-        let mut dead: Vec<_> = self.table.contents.files.values().filter(|it| plan::is_dead(it, &logs)).cloned().collect();
+        let mut dead: Vec<_> =
+            self.table.contents.files.values().filter(|it| plan::is_dead(it, &logs)).cloned().collect();
         let mut txn = Txn::new();
         while let Some(file) = dead.pop() {
             txn = txn.and(self.removal(topic, &file));
@@ -70,9 +71,16 @@ impl Visit {
     }
 
     /// In one commit, the index and the list turn from the old files to the new one.
-    async fn replace(&mut self, topic: &Topic, task: &str, old: &[Arc<DataFile>], mut file: DataFile) -> Result<(), Error> {
+    async fn replace(
+        &mut self,
+        topic: &Topic,
+        task: &str,
+        old: &[Arc<DataFile>],
+        mut file: DataFile,
+    ) -> Result<(), Error> {
         let starts: BTreeMap<u32, u64> = file.parts.iter().map(|part| (part.partition, part.start)).collect();
-        let kept = old.iter().flat_map(|it| &it.parts).filter(|it| starts.get(&it.partition).is_some_and(|at| it.end > *at));
+        let kept =
+            old.iter().flat_map(|it| &it.parts).filter(|it| starts.get(&it.partition).is_some_and(|at| it.end > *at));
         let (partitions, ranges): (Vec<_>, Vec<_>) =
             kept.map(|it| (it.partition, Range::key(keys::file_span(topic.log(it.partition), it.end)))).unzip();
         let mut spans = BTreeMap::<u32, Vec<Span>>::new();
@@ -84,7 +92,8 @@ impl Visit {
         for part in &mut file.parts {
             let span = spans.get(&part.partition).and_then(|spans| in_file(spans, part.start, &object, file.bytes));
             let span = span.filter(|span| span.end == part.end);
-            let span = span.ok_or_else(|| Error::Failed(format!("the file {object} is not what its task asked for")))?;
+            let span =
+                span.ok_or_else(|| Error::Failed(format!("the file {object} is not what its task asked for")))?;
             index = index.put(keys::file_span(topic.log(part.partition), span.end), span.encode());
             part.bytes = span.bytes;
         }

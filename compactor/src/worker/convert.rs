@@ -52,7 +52,8 @@ impl Job<'_> {
         // Oldest first, as the tasks of other topics read them, so that the cache serves more than one.
         let mut places: Vec<_> = places.into_values().collect();
         places.sort_by_key(|spans| spans[0].1.stored_ms);
-        let reads = futures::stream::iter(places).map(|spans| within(STEP_TIMEOUT, "reading the WAL", self.read(spans)));
+        let reads =
+            futures::stream::iter(places).map(|spans| within(STEP_TIMEOUT, "reading the WAL", self.read(spans)));
         let read: Vec<Fetched> = reads.buffer_unordered(READS_IN_FLIGHT).try_collect().await?;
         Ok(read.into_iter().flatten().collect())
     }
@@ -146,7 +147,12 @@ fn with_strange_values(fetched: &Fetched, decoders: &Decoders) -> Result<Vec<Bat
 }
 
 /// Returns the parts that it took, which are fewer or shorter than those given if the file is full.
-fn write(mut writer: FileWriter, fetched: &Fetched, given: &[Part], max_bytes: usize) -> Result<(Written, Vec<Part>), Error> {
+fn write(
+    mut writer: FileWriter,
+    fetched: &Fetched,
+    given: &[Part],
+    max_bytes: usize,
+) -> Result<(Written, Vec<Part>), Error> {
     let mut taken = Vec::new();
     for part in given {
         let mut end = part.start;

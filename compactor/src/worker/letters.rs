@@ -70,7 +70,8 @@ impl<'a> Letters<'a> {
                     Some(topic) => topic,
                     None => self.topic.insert(find_or_create(self.job).await?).clone(),
                 };
-                self.receipts.push(self.job.shared.streams.append(&topic, 0, Checked::new(bytes, MAX_BATCH_BYTES)?).await);
+                self.receipts
+                    .push(self.job.shared.streams.append(&topic, 0, Checked::new(bytes, MAX_BATCH_BYTES)?).await);
             }
             if self.receipts.len() > in_flight {
                 futures::future::try_join_all(self.receipts.drain(..)).await?;

@@ -8,8 +8,8 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use geminga_lake::table::{DataFile, Part, TableId};
 use geminga_lake::Written;
+use geminga_lake::table::{DataFile, Part, TableId};
 use geminga_meta::{KeyValue, LeaseId, Txn};
 use geminga_model::NamespaceName;
 use geminga_schema::Registry;
@@ -35,7 +35,8 @@ pub(crate) async fn work(shared: &Arc<Shared>, lease: LeaseId) -> Result<Infalli
         for stored in open {
             let id = stored.key[TASKS.len()..].to_owned();
             let (claim, report) = (format!("{CLAIMS}{id}"), format!("{REPORTS}{id}"));
-            let txn = Txn::new().if_exists(&stored.key).if_absent(&claim).if_absent(report).put_leased(&claim, "", lease);
+            let txn =
+                Txn::new().if_exists(&stored.key).if_absent(&claim).if_absent(report).put_leased(&claim, "", lease);
             if shared.meta.commit(txn).await?.committed().is_some() {
                 running.spawn(perform(shared.clone(), id, stored));
             }

@@ -22,7 +22,8 @@ struct Source {
 impl Source {
     /// The next rows of a part, as far as they are in one group.
     async fn next(&mut self, Part { partition, start, end, .. }: Part) -> Result<(Arc<Rows>, Range<usize>), Error> {
-        let lacking = || Error::Failed(format!("{} lacks the offset {start} of partition {partition}", self.file.name()));
+        let lacking =
+            || Error::Failed(format!("{} lacks the offset {start} of partition {partition}", self.file.name()));
         let group = self.file.group_of(partition as i32, start as i64).ok_or_else(lacking)?;
         let rows = match self.group.take().filter(|(held, _)| *held == group) {
             Some((_, rows)) => rows,

@@ -38,12 +38,14 @@ pub enum Role {
     Bookie,
     Broker,
     Autorecovery,
+    Compactor,
     Lookup,
 }
 
 impl Role {
     /// Each needs those before it, so a cluster stops in the reverse order.
-    pub const ALL: &[Self] = &[Self::Metastore, Self::Bookie, Self::Broker, Self::Autorecovery, Self::Lookup];
+    pub const ALL: &[Self] =
+        &[Self::Metastore, Self::Bookie, Self::Broker, Self::Autorecovery, Self::Compactor, Self::Lookup];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -51,6 +53,7 @@ impl Role {
             Self::Bookie => "bookie",
             Self::Broker => "broker",
             Self::Autorecovery => "autorecovery",
+            Self::Compactor => "compactor",
             Self::Lookup => "lookup",
         }
     }
@@ -61,7 +64,7 @@ impl Role {
             Self::Metastore | Self::Bookie => &["--port", "--http-port"],
             Self::Broker => &["--port", "--http-port", "--peer-port", "--kafka-port"],
             Self::Lookup => &["--port", "--http-port", "--kafka-port"],
-            Self::Autorecovery => &["--http-port"],
+            Self::Autorecovery | Self::Compactor => &["--http-port"],
         }
     }
 
@@ -71,7 +74,7 @@ impl Role {
 
     /// Whether it takes the flags of an object store.
     pub fn keeps_objects(self) -> bool {
-        matches!(self, Self::Broker)
+        matches!(self, Self::Broker | Self::Compactor)
     }
 }
 

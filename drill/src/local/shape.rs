@@ -45,7 +45,7 @@ struct Group {
 impl Group {
     fn roles(&self) -> &'static [Role] {
         match self.is_cluster {
-            true => &[Role::Metastore, Role::Bookie, Role::Broker, Role::Autorecovery],
+            true => &[Role::Metastore, Role::Bookie, Role::Broker, Role::Autorecovery, Role::Compactor],
             false => &[Role::Metastore, Role::Lookup],
         }
     }
@@ -203,7 +203,7 @@ impl Shape {
             }),
             Role::Bookie => self.zones * self.bookies_per_zone,
             Role::Broker => self.zones * self.brokers_per_zone,
-            Role::Autorecovery | Role::Lookup => self.zones,
+            Role::Autorecovery | Role::Compactor | Role::Lookup => self.zones,
         }
     }
 

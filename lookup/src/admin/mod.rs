@@ -107,6 +107,7 @@ impl Call {
             | (_, ["admin", "geminga", "v1", "streams", tenant, name, ..])
             | (_, ["lookup", "v2", "topic", _, tenant, name, ..]) => self.for_namespace(tenant, name).await,
             (_, ["admin", "v2", "tenants", tenant]) => tenants::answer(self, tenant).await,
+            (_, ["iceberg", tenant, name, ..]) => self.for_namespace(tenant, name).await,
             _ if !named.is_empty() => self.send(&*directory.cluster(&named)?).await,
             (&Method::GET, ["admin", "geminga", "v1", "geo", "region"]) => geo::identity(self).await,
             (&Method::GET, ["admin", "v2", "tenants"]) => lists::tenants(self).await,
@@ -202,6 +203,7 @@ fn is_for_brokers_to_decide(method: &Method, parts: &[&str]) -> bool {
         ["admin", "v2", "clusters"] | ["admin", "v2", "brokers", "version"] => method == Method::GET,
         ["admin", "geminga", "openapi.json"] | ["admin", "geminga", "v1", "caller"] => method == Method::GET,
         ["admin", "geminga", "v1", "geo", "metadata", _, _] => method == Method::GET,
+        ["iceberg", _, _, ..] => true,
         _ => false,
     }
 }

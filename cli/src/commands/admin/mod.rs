@@ -10,6 +10,7 @@ mod quotas;
 mod stats;
 pub mod streams;
 pub mod subscriptions;
+pub mod table;
 pub mod tenants;
 pub mod topics;
 pub mod trace;

@@ -65,6 +65,8 @@ impl<'a> Change<'a> {
 
     pub fn apply(&self, held: &mut Holdings) {
         held.retain(|name, _| !self.removed.contains_key(name));
-        held.extend(self.added.iter().map(|it| (it.name.clone(), Held { day: it.day, rows: it.rows, bytes: it.bytes })));
+        held.extend(
+            self.added.iter().map(|it| (it.name.clone(), Held { day: it.day, rows: it.rows, bytes: it.bytes })),
+        );
     }
 }

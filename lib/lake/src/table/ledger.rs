@@ -189,7 +189,8 @@ impl TableId {
         let (listed, removed) = (self.file_key(""), self.removed_key(""));
         // Without a namespace, any key that is never written will do.
         let settings = namespace.map_or_else(|| self.key("none"), |it| self.settings_key(it));
-        let single = [settings, self.key("schema"), self.status_key(), self.key("dropping"), COLLECTION_PAUSED_KEY.into()];
+        let single =
+            [settings, self.key("schema"), self.status_key(), self.key("dropping"), COLLECTION_PAUSED_KEY.into()];
         let mut ranges = Vec::from(single.map(Range::key));
         ranges.extend([Range::prefix(&listed).keys_only(), Range::prefix(&removed)]);
         let own = ranges.len();

@@ -49,7 +49,8 @@ impl RestCatalog {
         if !(is_tls || uri.scheme_str() == Some("http")) || uri.query().is_some() || url.contains('@') {
             return Err(invalid());
         }
-        let address = format!("{}:{}", uri.host().ok_or_else(invalid)?, uri.port_u16().unwrap_or(if is_tls { 443 } else { 80 }));
+        let address =
+            format!("{}:{}", uri.host().ok_or_else(invalid)?, uri.port_u16().unwrap_or(if is_tls { 443 } else { 80 }));
         let base = format!("{}/v1", uri.path().trim_end_matches('/'));
         Ok(Self { dialer: dialer.for_scheme(is_tls), address, base, warehouse, prefix: OnceCell::new() })
     }
@@ -62,7 +63,9 @@ impl RestCatalog {
         if let Some(loaded) = self.call(Method::GET, &path, Value::Null, Some(StatusCode::NOT_FOUND)).await? {
             let theirs = &loaded["metadata"];
             if theirs["properties"][OWNER_PROPERTY] != table.folder() {
-                return Err(Error::Invalid(format!("the REST catalog has another table named {name:?}: drop that one")));
+                return Err(Error::Invalid(format!(
+                    "the REST catalog has another table named {name:?}: drop that one"
+                )));
             }
             if let Some(updates) = updates(theirs, &ours) {
                 let current = Some(&theirs["current-snapshot-id"]).filter(|id| **id != -1);
@@ -106,10 +109,17 @@ impl RestCatalog {
     }
 
     /// The answer, or none if it has the status that is `expected`.
-    async fn call(&self, method: Method, path: &str, body: Value, expected: Option<StatusCode>) -> Result<Option<Value>, Error> {
+    async fn call(
+        &self,
+        method: Method,
+        path: &str,
+        body: Value,
+        expected: Option<StatusCode>,
+    ) -> Result<Option<Value>, Error> {
         let configure = async || {
             let query = self.warehouse.as_ref().map(|it| format!("?warehouse={}", escape(it))).unwrap_or_default();
-            let config = self.send(Method::GET, &format!("/config{query}"), Value::Null, None).await?.unwrap_or_default();
+            let config =
+                self.send(Method::GET, &format!("/config{query}"), Value::Null, None).await?.unwrap_or_default();
             let prefix = config["overrides"]["prefix"].as_str().or(config["defaults"]["prefix"].as_str());
             Ok::<_, Error>(prefix.filter(|it| !it.is_empty()).map(|it| format!("/{it}")).unwrap_or_default())
         };
@@ -117,7 +127,13 @@ impl RestCatalog {
         self.send(method, &format!("{prefix}{path}"), body, expected).await
     }
 
-    async fn send(&self, method: Method, path: &str, body: Value, expected: Option<StatusCode>) -> Result<Option<Value>, Error> {
+    async fn send(
+        &self,
+        method: Method,
+        path: &str,
+        body: Value,
+        expected: Option<StatusCode>,
+    ) -> Result<Option<Value>, Error> {
         let failed = |cause: String| Error::Retry(format!("the REST catalog failed {method} {path}: {cause}"));
         let request = http::Request::builder()
             .method(&method)
@@ -126,7 +142,8 @@ impl RestCatalog {
             .body(if body.is_null() { bytes::Bytes::new() } else { body.to_string().into() })
             .map_err(|cause| failed(cause.to_string()))?;
         let sent = tokio::time::timeout(TIMEOUT, http_client::send(&self.dialer, &self.address, request)).await;
-        let reply = sent.map_err(|_| failed(format!("no answer within {TIMEOUT:?}")))?.map_err(|it| failed(it.to_string()))?;
+        let reply =
+            sent.map_err(|_| failed(format!("no answer within {TIMEOUT:?}")))?.map_err(|it| failed(it.to_string()))?;
         let answer: Value = serde_json::from_slice(reply.body()).unwrap_or_default();
         match reply.status() {
             status if status.is_success() => Ok(Some(answer)),

@@ -23,7 +23,8 @@ fn store() -> (TempDir, Objects) {
 }
 
 fn files(numbers: impl IntoIterator<Item = u32>) -> Files {
-    let file = |number| DataFile { name: format!("{number:04}.parquet"), day: 7, rows: 2, bytes: 9, ..DataFile::default() };
+    let file =
+        |number| DataFile { name: format!("{number:04}.parquet"), day: 7, rows: 2, bytes: 9, ..DataFile::default() };
     numbers.into_iter().map(file).map(|file| (file.name.clone(), Arc::new(file))).collect()
 }
 
@@ -73,7 +74,8 @@ async fn a_long_history_leaves_little_behind_and_is_read_again() {
 #[tokio::test]
 async fn a_deposed_writer_can_neither_commit_nor_clean() {
     let (_dir, objects) = store();
-    let (mut old, mut older, mut new) = (Both::open(&objects).await, Both::open(&objects).await, Both::open(&objects).await);
+    let (mut old, mut older, mut new) =
+        (Both::open(&objects).await, Both::open(&objects).await, Both::open(&objects).await);
     // Nothing differs, and yet the old writer's file may be about to be deleted.
     assert_eq!(new.commit(&files([]), true).await, [true; 2]);
     assert_eq!(old.commit(&files([99]), false).await, [false; 2]);

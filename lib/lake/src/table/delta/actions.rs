@@ -73,7 +73,8 @@ pub fn schema(table: &TableSchema) -> String {
 }
 
 fn structure(columns: &[Column]) -> Value {
-    let field = |it: &Column| json!({"name": it.name, "type": kind(&it.kind), "nullable": !it.required, "metadata": {}});
+    let field =
+        |it: &Column| json!({"name": it.name, "type": kind(&it.kind), "nullable": !it.required, "metadata": {}});
     json!({"type": "struct", "fields": columns.iter().map(field).collect::<Value>()})
 }
 

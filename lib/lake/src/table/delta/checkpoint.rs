@@ -23,7 +23,8 @@ fn fields() -> Fields {
     let field = |name: &str, kind| Field::new(name, kind, true);
     let (text, long) = (|name| field(name, DataType::Utf8), |name| field(name, DataType::Int64));
     let group = |name, fields: Vec<Field>| field(name, DataType::Struct(fields.into()));
-    let map = |name| Field::new_map(name, "key_value", Field::new("key", DataType::Utf8, false), text("value"), false, true);
+    let map =
+        |name| Field::new_map(name, "key_value", Field::new("key", DataType::Utf8, false), text("value"), false, true);
     let file = || vec![text("path"), map("partitionValues"), long("size"), field("dataChange", DataType::Boolean)];
     let metadata = vec![
         text("id"),
@@ -38,7 +39,10 @@ fn fields() -> Fields {
     Fields::from(vec![
         group("txn", vec![text("appId"), long("version"), long("lastUpdated")]),
         group("add", [file(), vec![long("modificationTime"), text("stats"), map("tags")]].concat()),
-        group("remove", [file(), vec![long("deletionTimestamp"), field("extendedFileMetadata", DataType::Boolean)]].concat()),
+        group(
+            "remove",
+            [file(), vec![long("deletionTimestamp"), field("extendedFileMetadata", DataType::Boolean)]].concat(),
+        ),
         group("metaData", metadata),
         group("protocol", ["minReaderVersion", "minWriterVersion"].map(|name| field(name, DataType::Int32)).into()),
     ])
@@ -57,7 +61,8 @@ pub fn write(lines: impl Iterator<Item = Value>) -> Result<Vec<u8>, ParquetError
 }
 
 fn children(fields: &Fields, values: &[&Value]) -> Result<Vec<ArrayRef>, ArrowError> {
-    let child = |field: &Field| column(field.data_type(), &values.iter().map(|it| &it[field.name()]).collect::<Vec<_>>());
+    let child =
+        |field: &Field| column(field.data_type(), &values.iter().map(|it| &it[field.name()]).collect::<Vec<_>>());
     fields.iter().map(|field| child(field)).collect()
 }
 

@@ -84,7 +84,8 @@ impl Delta {
             return Ok(version);
         }
         let metadata = actions::metadata(&uuid::Uuid::new_v4().to_string(), &actions::schema(schema));
-        let lines = [describe("CREATE TABLE", now_ms), json!({"protocol": actions::protocol()}), json!({"metaData": metadata})];
+        let lines =
+            [describe("CREATE TABLE", now_ms), json!({"protocol": actions::protocol()}), json!({"metaData": metadata})];
         match objects.put_new(&object(folder, 0, COMMIT), encode(&lines)).await {
             Ok(()) | Err(geminga_objects::Error::Exists(_)) => Ok(0),
             Err(cause) => Err(cause.into()),
@@ -183,7 +184,8 @@ impl Delta {
         let log = self.current_log().await?;
         let old = log.iter().filter(|it| it.modified_ms + life_ms < now_ms);
         let Some(kept) = old.filter_map(|it| version_of(it, CHECKPOINT)).max() else { return Ok(()) };
-        let is_before = |it: &&Listed| version_of(it, COMMIT).or(version_of(it, CHECKPOINT)).is_some_and(|it| it < kept);
+        let is_before =
+            |it: &&Listed| version_of(it, COMMIT).or(version_of(it, CHECKPOINT)).is_some_and(|it| it < kept);
         if !log.iter().any(|it| is_before(&it)) {
             return Ok(());
         }

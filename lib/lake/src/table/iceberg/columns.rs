@@ -29,7 +29,9 @@ fn field(column: &Column, name: &str) -> NestedFieldRef {
         &Type::Decimal { precision, scale } => {
             PrimitiveType::Decimal { precision: precision.into(), scale: scale.into() }.into()
         }
-        Type::Struct(fields) => spec::Type::Struct(StructType::new(fields.iter().map(|it| field(it, &it.name)).collect())),
+        Type::Struct(fields) => {
+            spec::Type::Struct(StructType::new(fields.iter().map(|it| field(it, &it.name)).collect()))
+        }
         Type::List(item) => spec::Type::List(ListType::new(field(item, "element"))),
         Type::Map(key, value) => spec::Type::Map(MapType::new(field(key, "key"), field(value, "value"))),
     };
@@ -40,7 +42,9 @@ pub fn data_file(file: &DataFile, url: String, schema: &Schema) -> Result<spec::
     let [mut values, mut nulls, mut nans] = [(); 3].map(|()| HashMap::new());
     let [mut lower, mut upper] = [(); 2].map(|()| HashMap::new());
     for column in &file.columns {
-        let Some(kind) = schema.field_by_id(column.id).and_then(|it| it.field_type.as_primitive_type()) else { continue };
+        let Some(kind) = schema.field_by_id(column.id).and_then(|it| it.field_type.as_primitive_type()) else {
+            continue;
+        };
         values.insert(column.id, column.values);
         nulls.insert(column.id, column.nulls);
         if *kind == PrimitiveType::Double {

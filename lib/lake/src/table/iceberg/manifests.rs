@@ -87,7 +87,8 @@ impl Draft<'_> {
     }
 
     async fn store(&self, from: &str, part: impl std::fmt::Display) -> Result<String, Error> {
-        let (name, bytes) = (self.name(part), self.memory.new_input(from).map_err(damaged)?.read().await.map_err(damaged)?);
+        let (name, bytes) =
+            (self.name(part), self.memory.new_input(from).map_err(damaged)?.read().await.map_err(damaged)?);
         self.table.objects.put(&name, bytes).await?;
         Ok(self.table.objects.url(&name))
     }
@@ -105,7 +106,8 @@ impl Iceberg {
         let parsed = tokio::task::spawn_blocking(move || Manifest::parse_avro(&bytes).map_err(damaged)).await;
         let (entries, _) = parsed.map_err(|cause| Error::Retry(cause.to_string()))??.into_parts();
         let data = self.data_url("");
-        let name = |entry: &ManifestEntryRef| entry.file_path().strip_prefix(&data).unwrap_or(entry.file_path()).to_owned();
+        let name =
+            |entry: &ManifestEntryRef| entry.file_path().strip_prefix(&data).unwrap_or(entry.file_path()).to_owned();
         Ok(entries.into_iter().filter(|entry| entry.is_alive()).map(|entry| (name(&entry), entry)).collect())
     }
 
@@ -115,7 +117,10 @@ impl Iceberg {
             let entries = self.read_manifest(&manifest).await?;
             for (name, entry) in &entries {
                 // Iceberg removes a file by its entry, which has the day.
-                self.held.insert(name.clone(), Held { day: 0, rows: entry.record_count(), bytes: entry.file_size_in_bytes() });
+                self.held.insert(
+                    name.clone(),
+                    Held { day: 0, rows: entry.record_count(), bytes: entry.file_size_in_bytes() },
+                );
             }
             self.listed.push(Listed { manifest, names: entries.into_iter().map(|(name, _)| name).collect() });
         }
@@ -141,7 +146,8 @@ impl Iceberg {
                 continue;
             }
             for (name, entry) in self.read_manifest(&old.manifest).await? {
-                let (file, since) = (entry.data_file().clone(), entry.sequence_number().unwrap_or(old.manifest.sequence_number));
+                let (file, since) =
+                    (entry.data_file().clone(), entry.sequence_number().unwrap_or(old.manifest.sequence_number));
                 let added_by = entry.snapshot_id().unwrap_or(old.manifest.added_snapshot_id);
                 let result = match change.removed.contains_key(&name) {
                     true => draft.room(None).await?.add_delete_file(file, since, Some(since)),

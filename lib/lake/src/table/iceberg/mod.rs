@@ -56,7 +56,8 @@ impl Iceberg {
         }
         // The crate's builder would number the columns anew, and the files have their ids already.
         let schema = columns::schema(schema)?;
-        let by_day = json!({"name": "_date", "transform": "identity", "source-id": TableSchema::DATE_ID, "field-id": 1000});
+        let by_day =
+            json!({"name": "_date", "transform": "identity", "source-id": TableSchema::DATE_ID, "field-id": 1000});
         let first = json!({
             "format-version": 2,
             "table-uuid": uuid::Uuid::new_v4().to_string(),
@@ -139,7 +140,8 @@ impl Iceberg {
     pub async fn commit(&mut self, wanted: Wanted<'_>) -> Result<(), Error> {
         let (change, schema) = (Change::between(&self.held, wanted.files), columns::schema(wanted.schema)?);
         let has_schema = schema.as_struct() == self.metadata.current_schema().as_struct();
-        let is_settled = change.is_empty() && has_schema && !self.has_moved() && expired(&self.metadata, wanted).is_empty();
+        let is_settled =
+            change.is_empty() && has_schema && !self.has_moved() && expired(&self.metadata, wanted).is_empty();
         if is_settled && (self.has_committed || !wanted.must_fence) {
             return Ok(());
         }
@@ -214,7 +216,8 @@ impl Iceberg {
 fn expired(metadata: &TableMetadata, wanted: Wanted<'_>) -> Vec<i64> {
     let mut snapshots: Vec<&SnapshotRef> = metadata.snapshots().collect();
     snapshots.sort_by_key(|it| it.sequence_number());
-    let (excess, horizon) = (snapshots.len().saturating_sub(MAX_SNAPSHOTS), wanted.now_ms.saturating_sub(wanted.life_ms));
+    let (excess, horizon) =
+        (snapshots.len().saturating_sub(MAX_SNAPSHOTS), wanted.now_ms.saturating_sub(wanted.life_ms));
     let pairs = snapshots.windows(2).enumerate();
     let over = pairs.take_while(|(index, pair)| *index < excess || pair[1].timestamp_ms() <= horizon as i64);
     over.map(|(_, pair)| pair[0].snapshot_id()).collect()
