@@ -110,6 +110,7 @@ async fn delete(call: Call) -> Answer {
         if is_empty {
             let mut txn = unchanged.if_empty(stream_keys::topics(&name));
             txn = txn.delete_prefix(geminga_kafka::groups::prefix(&name)).delete_prefix(stream_keys::deletions(&name));
+            txn = txn.delete_prefix(geminga_lake::table::settings_prefix(&name));
             if !call.flag("force") {
                 txn = txn.if_empty(records::partitioned_prefix(&name));
             }
