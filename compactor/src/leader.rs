@@ -61,6 +61,7 @@ pub(crate) async fn stand(shared: &Arc<Shared>, lease: LeaseId) -> Result<Infall
 async fn lead(shared: &Arc<Shared>, term: Arc<Term>) -> Result<Infallible, Error> {
     tokio::select! {
         failed = make_rounds(shared, &term) => failed,
+        failed = crate::offload::run(shared) => failed,
         never = sweep::run(shared, &term) => match never {},
     }
 }

@@ -7,6 +7,7 @@ mod config;
 mod error;
 mod leader;
 mod metrics;
+mod offload;
 mod plan;
 mod schedule;
 mod service;

@@ -33,6 +33,7 @@ pub(crate) struct Shared {
     pub meta: Meta,
     pub cluster: Cluster,
     pub objects: Objects,
+    pub ledgers: Ledgers,
     pub streams: Streams,
     pub metrics: Metrics,
     /// Everything under [`board::PREFIX`].
@@ -105,7 +106,7 @@ impl Shared {
             meta: meta.clone(),
             cluster: cluster.clone(),
             objects: objects.clone(),
-            ledgers,
+            ledgers: ledgers.clone(),
             // It makes no ledger: dead letters always go to objects.
             policy: Policy { quorum: Quorum::SINGLE, min_fault_domains: 1 },
             archive: Arc::new(Files::new(objects.clone(), 0)),
@@ -115,7 +116,7 @@ impl Shared {
         let streams = Streams::start(parts, engine, None).await?;
         let board = Mirror::start(&meta, board::PREFIX, |stored| Ok(stored.clone())).await?;
         let (metrics, has_checked_store) = (Metrics::new(node), OnceCell::new());
-        Ok(Self { config, meta, cluster, objects, streams, metrics, board, has_checked_store })
+        Ok(Self { config, meta, cluster, objects, ledgers, streams, metrics, board, has_checked_store })
     }
 
     /// Files in another store than the brokers' would take the place of records that they can read.
