@@ -8,8 +8,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
-use geminga_meta::Version;
-use geminga_model::{Epoch, TopicName};
+use geminga_admin::catalog::partitioned_key;
+use geminga_meta::{Txn, Version};
+use geminga_model::{Domain, Epoch, TopicName};
 use geminga_topic::{Error, Visit, keys, wall_clock_ms};
 
 use crate::catalog::Bundle;
@@ -92,10 +93,19 @@ impl Shared {
 }
 
 impl Shared {
+    /// For a topic that is no partition. A non-persistent one has no table, whatever its namesake has.
+    pub(crate) async fn table_deletion(&self, name: &TopicName) -> Result<Txn, geminga_meta::Error> {
+        match name.domain() {
+            Domain::Persistent => geminga_offload::Table::of(name).deletion(&self.meta).await,
+            Domain::NonPersistent => Ok(Txn::new()),
+        }
+    }
+
     async fn forget_topic(&self, name: &TopicName) -> Result<(), Error> {
         if name.as_partition().is_none() {
             let key = crate::catalog::records::topic_policies_key(name);
-            _ = self.meta.commit(geminga_meta::Txn::new().if_absent(keys::record(name)).delete(key)).await?;
+            let is_gone = Txn::new().if_absent(keys::record(name)).if_absent(partitioned_key(name));
+            _ = self.meta.commit(is_gone.delete(key).and(self.table_deletion(name).await?)).await?;
         }
         Ok(self.forget_schemas(name).await?)
     }

@@ -55,6 +55,7 @@ use geminga_node::Origin;
 use geminga_node::tls::Proof;
 use http::{HeaderValue, header};
 pub(crate) use migration::seal_path;
+pub(crate) use offload::{FILE_PIECE_BYTES, file_path};
 use route::Route;
 use tokio::sync::Semaphore;
 use tokio::time::Instant;

@@ -128,6 +128,7 @@ const OPERATORS_OWN: &[&str] = &[
     "/admin/v2/resource-quotas",
     "/admin/geminga/v1/geo/inbox",
     "/admin/geminga/v1/geo/region",
+    "/admin/geminga/v1/offloaded",
     "/admin/geminga/v1/seal",
 ];
 

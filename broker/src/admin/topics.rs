@@ -58,12 +58,12 @@ pub(super) fn bounded(properties: Properties) -> Result<Properties, Refusal> {
     }
 }
 
-/// The deletion of a topic's policies and schemas, for the transaction that deletes the topic.
+/// The deletion of a topic's policies, schemas and table, for the transaction that deletes the topic.
 pub(super) async fn belongings(call: &Call, topic: &TopicName) -> Result<Txn, Refusal> {
     if topic.as_partition().is_some() {
         return Ok(Txn::new());
     }
-    let txn = Txn::new().delete(records::topic_policies_key(topic));
+    let txn = call.shared.table_deletion(topic).await?.delete(records::topic_policies_key(topic));
     // The topic of the same name in the other domain shares the schemas.
     let other = if topic.domain() == Domain::Persistent { Domain::NonPersistent } else { Domain::Persistent };
     let twin = TopicName::new(other, topic.namespace().clone(), topic.local())?;

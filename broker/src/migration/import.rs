@@ -17,6 +17,7 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::Source;
+use super::shelves::Copier;
 use crate::service::Shared;
 
 const MAX_IMPORTS: usize = 1024;
@@ -109,6 +110,7 @@ impl Shared {
         migration: u64,
         source: &'a Source,
         ledgers: &'a Ledgers,
+        copier: Option<&'a Copier<'a>>,
     ) -> Import<'a> {
         Import {
             topic,
@@ -117,7 +119,7 @@ impl Shared {
             source_ledgers: ledgers,
             target: &self.meta,
             target_ledgers: &self.ledgers,
-            shelves: None,
+            shelves: copier.map(|it| it as _),
             placement: self.catalog.config(topic).placement,
             turns: &self.migrations.copy_turns,
         }
@@ -141,7 +143,8 @@ impl Shared {
         }
         let topic: TopicName = task.topic.parse()?;
         let source = self.source_of(topic.namespace(), task).await?;
-        let import = self.import(&topic, task.migration, &source, self.ledgers_of(&source).await?);
+        let copier = self.copier(&source);
+        let import = self.import(&topic, task.migration, &source, self.ledgers_of(&source).await?, copier.as_ref());
         match task.hold_ms {
             0 => import.copy(pace).await,
             _ => import.switch(pace, ask_to_seal(&source, &topic, task)).await,

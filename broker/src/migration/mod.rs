@@ -2,6 +2,7 @@
 
 mod import;
 mod sealing;
+mod shelves;
 mod streams;
 mod survey;
 mod whereabouts;
@@ -28,6 +29,8 @@ use crate::service::Shared;
 
 /// Each has up to 6 MiB in memory.
 const MAX_LEDGER_COPIES: usize = 8;
+/// Each is in memory whole.
+const MAX_FILE_COPIES: usize = 2;
 const SOURCE_IDLE_AFTER: Duration = Duration::from_secs(30);
 
 /// The record of a topic that is not active.
@@ -52,6 +55,7 @@ pub(crate) struct Migrations {
     gateways: Gateways,
     sources: Mutex<HashMap<ClusterAddress, (Arc<Source>, Instant)>>,
     copy_turns: Semaphore,
+    file_turns: Semaphore,
     /// In bytes, of stream topics' records.
     copy_room: Semaphore,
     arrivals: tokio::sync::Mutex<()>,
@@ -69,6 +73,7 @@ impl Migrations {
             gateways: Gateways::new(node.dialer.clone(), zone.to_owned()),
             sources: Mutex::default(),
             copy_turns: Semaphore::new(MAX_LEDGER_COPIES),
+            file_turns: Semaphore::new(MAX_FILE_COPIES),
             copy_room: Semaphore::new(geminga_migrate::COPY_BYTES),
             arrivals: tokio::sync::Mutex::default(),
             bytes_in: node

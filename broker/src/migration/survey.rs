@@ -64,8 +64,10 @@ impl Shared {
 
         let listed = source.meta.scan(Range::prefix(keys::listing(&namespace)).keys_only()).await?;
         let topics: Vec<_> = listed.iter().filter_map(|stored| keys::topic_of(&stored.key)).collect();
-        let source = &source;
-        let left = |topic: TopicName| async move { self.import(&topic, 0, source, ledgers).bytes_left().await };
+        let (source, copier) = (&source, &self.copier(&source));
+        let left = |topic: TopicName| async move {
+            self.import(&topic, 0, source, ledgers, copier.as_ref()).bytes_left().await
+        };
         let sizes: Vec<u64> = stream::iter(topics).map(left).buffer_unordered(CONCURRENT_TOPICS).try_collect().await?;
         let is_admitted = |bookie: &Bookie| placements.iter().any(|it| it.quorum.groups().admits(&bookie.group));
         let free_bytes: u64 =

@@ -1,0 +1,301 @@
+"""Pulsar topics whose segments move from bookies into tables."""
+
+import json
+import random
+from contextlib import closing
+from pathlib import Path
+from urllib.parse import urlparse
+
+import duckdb
+import pulsar
+import pytest
+from pulsar.schema import AvroSchema, Integer, JsonSchema, Record, String
+
+from rig.binary import geminga
+from rig.messages import expect, numbers, payload, read_all, send, take
+from rig.region import FOR_EVER
+from rig.standalone import Standalone
+from rig.tables import BRISK, FORMATS, Tables
+from rig.waiting import until
+
+QUICK = [*BRISK, "--snapshot-life", "1s"]
+THRESHOLD, AGE = "managedLedgerOffloadThresholdInBytes", "managedLedgerOffloadThresholdInSeconds"
+LAG = "managedLedgerOffloadDeletionLagInMillis"
+
+
+class Order(Record):
+    number = Integer()
+
+
+class ColouredOrder(Record):
+    number = Integer()
+    colour = String()
+
+
+@pytest.fixture(scope="module")
+def module_server(tmp_path_factory):
+    with closing(Standalone(tmp_path_factory.mktemp("shared"), *QUICK)) as server:
+        server.wait()
+        yield server
+
+
+def ask(server, *args):
+    return json.loads(geminga(*args, "--admin-url", server.admin_url, "--json"))
+
+
+def new_topic(server, **policies):
+    return server.new_topic(**{"retention": FOR_EVER, "offloadPolicies": {LAG: 0}} | policies)
+
+
+def segments(server, topic):
+    return server.admin("GET", f"{topic}/internalStats")["ledgers"]
+
+
+def offload(server, topic, parts=None):
+    """Returns once no bookie is left with a ledger of the topic."""
+    geminga("topics", "offload", topic, "--wait", "--admin-url", server.admin_url)
+    for part in parts or [topic]:
+        until("the ledgers are deleted", lambda: all(it.get("bookkeeperDeleted") for it in segments(server, part)))  # noqa: B023
+
+
+def enable(server, topic):
+    Tables(server, topic.removeprefix("persistent://")).enable()
+
+
+def tables(server, topic, count):
+    """Iceberg's rows, once there are so many. Delta must have the same."""
+    both = Tables(server, topic.removeprefix("persistent://"))
+    until(f"the tables have {count} rows", lambda: all(both.arrow(name).num_rows == count for name in FORMATS))
+    order = [("_partition", "ascending"), ("_offset", "ascending")]
+    iceberg, delta = (both.arrow(name).sort_by(order) for name in FORMATS)
+    assert iceberg.to_pylist() == delta.select(iceberg.column_names).to_pylist()
+    return iceberg
+
+
+def namespace_of(topic):
+    return topic.removeprefix("persistent://").rpartition("/")[0]
+
+
+def is_gone(path):
+    return not any(it.is_file() for it in path.rglob("*"))
+
+
+def folder(server, topic):
+    return Path(urlparse(ask(server, "table", "show", topic)["delta_location"]).path)
+
+
+def data_files(path):
+    return list((path / "data").rglob("*.parquet"))
+
+
+def whole(message):
+    at = message.message_id()
+    return (
+        (at.ledger_id(), at.entry_id(), at.batch_index()),
+        (message.partition_key(), message.data(), message.properties()),
+        (message.publish_timestamp(), message.event_timestamp()),
+    )
+
+
+def of_row(row):
+    milliseconds = [round(it.timestamp() * 1000) if it else 0 for it in (row["_timestamp"], row["_event_time"])]
+    return (
+        (row["_ledger_id"], row["_entry_id"], -1 if row["_batch_index"] is None else row["_batch_index"]),
+        ((row["key"] or b"").decode(), row["value"], {it["key"]: it["value"].decode() for it in row["headers"]}),
+        tuple(milliseconds),
+    )
+
+
+def read(server, topic, **options):
+    with closing(server.client.create_reader(topic, pulsar.MessageId.earliest, **options)) as reader:
+        return read_all(reader)
+
+
+def send_every_kind(server, topic):
+    """250 messages: alone and in batches, plain and in each compression."""
+    for index, name in enumerate(["NONE", "LZ4", "ZLib", "ZSTD", "SNAPPY"]):
+        for batches in (0, 1):
+            options = {"batching_enabled": bool(batches), "batching_max_messages": 10}
+            with closing(server.producer(topic, compression_type=getattr(pulsar.CompressionType, name), **options)) as it:
+                for number in range(index * 50 + batches * 25, index * 50 + batches * 25 + 25):
+                    extras = {"partition_key": f"k{number % 7}", "properties": {"n": str(number), "é": ""}}
+                    it.send_async(payload(number, 100), None, **extras | {"event_timestamp": number + 1})
+                it.flush()
+
+
+def test_an_offloaded_topic_is_read_sought_and_queried_with_sql_after_its_bookies_space_has_been_freed(tmp_path):
+    with closing(Standalone(tmp_path, *QUICK)) as server:
+        server.wait()
+        topic = new_topic(server, deduplication=True)
+        consumer = server.consumer(topic, consumer_type=pulsar.ConsumerType.Shared, batch_index_ack_enabled=True)
+        send_every_kind(server, topic)
+        server.producer(topic, producer_name="p").send(payload(250), sequence_id=7)
+        before = take(consumer, 251)
+        for message in before[::2]:
+            consumer.acknowledge(message)
+        consumer.close()
+        figures = ["storageSize", "backlogSize"]
+        stats, backlog = server.admin("GET", f"{topic}/stats"), server.subscription_stats(topic)["msgBacklog"]
+        enable(server, topic)
+        assert ask(server, "status")["ledgers"] > 0
+        offload(server, topic)
+        assert ask(server, "status")["ledgers"] == 0
+        server.disconnect()
+        server.process.kill()
+        server.start()
+
+        after = server.admin("GET", f"{topic}/stats")
+        assert [after[it] for it in figures] == [stats[it] for it in figures]
+        assert after["offloadedStorageSize"] == stats["storageSize"]
+        assert server.subscription_stats(topic)["msgBacklog"] == backlog
+        assert server.request("GET", f"{topic}/subscription/s/position/1").content == payload(1, 100)
+        expect(server.consumer(topic, batch_index_ack_enabled=True), range(1, 251, 2))
+        assert [whole(it) for it in read(server, topic)] == [whole(it) for it in before]
+
+        reader = server.client.create_reader(topic, pulsar.MessageId.earliest, start_message_id_inclusive=True)
+        for number in (110, 3, 183):
+            reader.seek(before[number].message_id())
+            assert numbers([reader.read_next(30_000)]) == [number]
+        time = before[200].publish_timestamp()
+        reader.seek(time)
+        assert whole(reader.read_next(30_000)) == whole(next(it for it in before if it.publish_timestamp() >= time))
+
+        table = tables(server, topic, 251)
+        assert [of_row(row) for row in table.to_pylist()] == [whole(it) for it in before]
+        assert table["_offset"].to_pylist() == list(range(251))
+        sql = "select count(*), sum(decode(value)::int) from read_parquet(?) where key = 'k3'"
+        files = [str(it) for it in data_files(folder(server, topic))]
+        assert duckdb.execute(sql, [files]).fetchall() == [(36, sum(range(3, 250, 7)))]
+
+        producer = server.producer(topic, producer_name="p")
+        producer.send(payload(250), sequence_id=7)
+        producer.send(payload(251), sequence_id=8)
+        server.admin("PUT", f"{topic}/compaction")
+        until("it is compacted", lambda: server.admin("GET", f"{topic}/compaction")["status"] == "SUCCESS")
+        assert numbers(read(server, topic, is_read_compacted=True)) == list(range(243, 252))
+
+
+@pytest.mark.parametrize("kind", [AvroSchema, JsonSchema])
+def test_a_partitioned_topic_is_one_table_with_the_columns_of_every_schema(server, kind):
+    topic = new_topic(server)
+    server.admin("PUT", f"{topic}/partitions", 2)
+    parts = [f"{topic}-partition-{index}" for index in range(2)]
+    server.admin("PUT", f"namespaces/{namespace_of(topic)}/schemaCompatibilityStrategy", "ALWAYS_COMPATIBLE")
+    for index, part in enumerate(parts):
+        server.producer(part, schema=kind(Order)).send(Order(number=index))
+    enable(server, topic)
+    assert "number" in tables(server, topic, 0).column_names
+    offload(server, topic, parts)
+    server.producer(parts[1], schema=kind(ColouredOrder)).send(ColouredOrder(number=2, colour="red"))
+    server.producer(parts[1]).send(b"\xff no schema")
+    before = [whole(it) for it in read(server, parts[1])]
+    offload(server, topic, parts)
+
+    assert [whole(it) for it in read(server, parts[1])] == before
+    table = tables(server, topic, 4)
+    rows = duckdb.from_arrow(table).project("_partition, number, colour, value").fetchall()
+    assert rows == [(0, 0, None, None), (1, 1, None, None), (1, 2, "red", None), (1, None, None, b"\xff no schema")]
+    path = folder(server, topic)
+    server.disconnect()
+    server.admin("DELETE", f"{topic}/partitions")
+    until("the table is deleted", lambda: is_gone(path))
+
+
+def test_a_message_in_chunks_comes_back_whole(server):
+    topic, large = new_topic(server), random.Random(1).randbytes(6 << 20)
+    server.producer(topic, chunking_enabled=True, batching_enabled=False).send(large)
+    enable(server, topic)
+    offload(server, topic)
+    assert take(server.consumer(topic), 1)[0].data() == large
+    table = tables(server, topic, 2)
+    assert (table["_chunk_index"].to_pylist(), b"".join(table["value"].to_pylist()) == large) == ([0, 1], True)
+
+
+def test_policies_move_old_segments_and_retention_removes_them_from_topic_and_tables(server):
+    topic = new_topic(server, offloadPolicies={THRESHOLD: 250_000, LAG: -1})
+    consumer = server.consumer(topic)
+    enable(server, topic)
+    for start in (0, 100, 200):
+        with closing(server.producer(topic)) as producer:
+            send(producer, range(start, start + 100), 1000)
+        server.admin("PUT", f"{topic}/unload")
+
+    def state():
+        return [(it["offloaded"], "bookkeeperDeleted" in it) for it in segments(server, topic)]
+
+    until("the oldest has moved", lambda: state() == [(True, False), (False, False), (False, False)])
+    status = server.admin("GET", f"{topic}/offload")
+    assert (status["status"], status["firstUnoffloadedMessage"]["ledgerId"]) == ("SUCCESS", server.segments(topic)[1])
+    server.admin("POST", f"{topic}/offloadPolicies", {AGE: 0})
+    until("all have moved, and the lag is the namespace's", lambda: state() == [(True, False)] * 3)
+    server.admin("POST", f"{topic}/offloadPolicies", {LAG: 0})
+    until("the ledgers are deleted", lambda: state() == [(True, True)] * 3)
+    tables(server, topic, 300)
+
+    consumer.acknowledge_cumulative(take(consumer, 300)[199])
+    server.admin("POST", f"{topic}/retention", {"retentionTimeInMinutes": 0, "retentionSizeInMB": 0})
+    until("two are trimmed", lambda: server.admin("POST", f"{topic}/trim") or len(state()) == 1)
+    assert [int(it) for it in tables(server, topic, 100)["value"].to_pylist()] == list(range(200, 300))
+    path = folder(server, topic)
+    until("their files are deleted", lambda: len(data_files(path)) == 1)
+
+    server.disconnect()
+    server.admin("DELETE", topic + "?force=true")
+    until("the table is deleted", lambda: is_gone(path))
+    server.admin("PUT", topic)
+    assert server.request("GET", f"{topic}/table").status_code == 404
+
+
+@pytest.mark.parametrize(
+    ("policy", "status", "words"),
+    [
+        ({"managedLedgerOffloadDriver": "azureblob", THRESHOLD: 0}, 412, "driver is not supported"),
+        ({"managedLedgerOffloadDriver": "aws-s3", "s3ManagedLedgerOffloadBucket": "b"}, 412, "object store"),
+        ({THRESHOLD: 0, "managedLedgerOffloadBucket": "b"}, 412, "object store"),
+        ({THRESHOLD: 0, "s3ManagedLedgerOffloadCredentialSecret": "hush"}, 501, "CredentialSecret"),
+        ({THRESHOLD: 0, "managedLedgerOffloadMaxThreads": 9}, 501, "MaxThreads"),
+        ({"managedLedgerOffloadedReadPriority": "either"}, 400, "bookkeeper-first"),
+    ],
+)
+def test_a_policy_that_would_not_be_honoured_is_refused(server, policy, status, words):
+    path = f"namespaces/{server.new_namespace()}/offloadPolicies"
+    reply = server.request("POST", path, policy)
+    assert (reply.status_code, words in reply.text, server.admin("GET", path)) == (status, True, None)
+    server.admin("POST", path, {"managedLedgerOffloadDriver": "filesystem", "managedLedgerOffloadMaxThreads": 2})
+    server.admin("POST", path, server.admin("GET", path))
+
+
+def test_a_store_that_fails_is_reported_and_costs_no_ledger(server):
+    topic = new_topic(server)
+    send(server.producer(topic), range(10))
+    enable(server, topic)
+    blocker = folder(server, topic) / "data"
+    blocker.write_text("not a directory")
+    server.admin("PUT", f"{topic}/offload", {"ledgerId": 2**62, "entryId": 0})
+    until("it has failed", lambda: server.admin("GET", f"{topic}/offload")["lastError"])
+    assert [it["offloaded"] for it in segments(server, topic)] == [False]
+    blocker.unlink()
+    until("it has been tried again", lambda: server.admin("GET", f"{topic}/offload")["status"] == "SUCCESS")
+    assert numbers(read(server, topic)) == list(range(10))
+    tables(server, topic, 10)
+
+
+def test_offloaded_segments_migrate_to_another_store_and_back(own_region):
+    region = own_region
+    topic = new_topic(region)
+    namespace = namespace_of(topic)
+    producer = region.producer(topic, schema=AvroSchema(Order))
+    enable(region, topic)
+    sent = []
+    for number in range(2):
+        producer.send(Order(number=number))
+        offload(region, topic)
+        sent, path = [whole(it) for it in read(region, topic)], folder(region, topic)
+        region.move(namespace)
+        assert [whole(it) for it in read(region, topic)] == sent
+        assert tables(region, topic, number + 1)["number"].to_pylist() == list(range(number + 1))
+        assert folder(region, topic) != path
+    assert len(data_files(folder(region, topic))) == 2
+    region.ask("migrate", "finalize", namespace)
+    until("the source's table is deleted", lambda: is_gone(path))
+    assert [whole(it) for it in read(region, topic)] == sent
