@@ -24,7 +24,7 @@ pub(super) async fn run(shared: Arc<Shared>, key: String) -> Result<(), Error> {
     let topic = offload::topic_at(&key[CHANGED.len()..]).ok_or_else(|| mark.corrupt("it names no topic"))?;
     let (table, namespace) = (Table::of(&topic), topic.namespace().as_str());
     // A migration's copies are named only when their topic moves.
-    let (passage, version) = read_move(meta, namespace).await?;
+    let (passage, version) = read_move(meta, namespace).await.map_err(|cause| Error::Failed(cause.to_string()))?;
     if passage.stage == Stage::Arriving {
         return Err(Error::Superseded);
     }

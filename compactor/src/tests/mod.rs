@@ -2,6 +2,7 @@
 
 mod crashes;
 mod fuse;
+mod offload;
 mod plans;
 mod stories;
 mod world;
