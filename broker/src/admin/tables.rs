@@ -174,6 +174,9 @@ async fn enable(call: Call) -> Answer {
         if schema != stored {
             _ = meta.commit(found.id.set_schema(&schema, version)).await?;
         }
+    } else {
+        let is_here = Txn::new().if_absent(geminga_migrate::closed_key(&found.namespace));
+        geminga_offload::Table::of(&call.topic()?).columns(meta, &is_here).await?;
     }
     Ok(json(&found.describe(&call).await?))
 }

@@ -31,6 +31,8 @@ const ARCHIVE_CACHE_BYTES: usize = 128 << 20;
 
 pub(crate) struct Streaming {
     pub streams: Streams,
+    /// Offloaded segments are read through the same cache.
+    pub files: Files,
     /// Also without a Kafka port.
     pub kafka: Server,
     rosters: Rosters,
@@ -46,10 +48,11 @@ impl Streaming {
         node: &Node,
     ) -> Result<Option<Self>, Error> {
         let Some(objects) = config.objects.clone() else { return Ok(None) };
+        let files = Files::new(objects.clone(), ARCHIVE_CACHE_BYTES);
         let parts = Parts {
             meta: meta.clone(),
             cluster: cluster.clone(),
-            archive: Arc::new(Files::new(objects.clone(), ARCHIVE_CACHE_BYTES)),
+            archive: Arc::new(files.clone()),
             objects,
             ledgers: ledgers.clone(),
             policy: config.placement(),
@@ -59,7 +62,7 @@ impl Streaming {
         let engine = Engine { streams: streams.clone(), meta: meta.clone(), name, zone };
         let (memory_bytes, max_connections) = (config.kafka_memory_bytes, config.max_connections);
         let limits = geminga_kafka::Config { memory_bytes, max_connections, ..Default::default() };
-        Ok(Some(Self { streams, kafka: Server::new(limits, Some(engine), node), rosters: Rosters::default() }))
+        Ok(Some(Self { streams, files, kafka: Server::new(limits, Some(engine), node), rosters: Rosters::default() }))
     }
 }
 
