@@ -1,26 +1,35 @@
 """Pulsar topics whose segments move from bookies into tables."""
 
-import json
-import random
 from contextlib import closing
-from pathlib import Path
-from urllib.parse import urlparse
 
 import duckdb
 import pulsar
 import pytest
 from pulsar.schema import AvroSchema, Integer, JsonSchema, Record, String
 
-from rig.binary import geminga
-from rig.messages import expect, numbers, payload, read_all, send, take
-from rig.region import FOR_EVER
+from rig.geo import namespace_of
+from rig.messages import expect, numbers, payload, send, take
+from rig.offload import (
+    AGE,
+    LAG,
+    QUICK,
+    THRESHOLD,
+    data_files,
+    enable,
+    folder,
+    is_gone,
+    new_topic,
+    of_row,
+    offload,
+    read,
+    segments,
+    tables,
+    whole,
+)
+from rig.probes import metrics
+from rig.region import SMALL, give_store, running
 from rig.standalone import Standalone
-from rig.tables import BRISK, FORMATS, Tables
 from rig.waiting import until
-
-QUICK = [*BRISK, "--snapshot-life", "1s"]
-THRESHOLD, AGE = "managedLedgerOffloadThresholdInBytes", "managedLedgerOffloadThresholdInSeconds"
-LAG = "managedLedgerOffloadDeletionLagInMillis"
 
 
 class Order(Record):
@@ -39,84 +48,14 @@ def module_server(tmp_path_factory):
         yield server
 
 
-def ask(server, *args):
-    return json.loads(geminga(*args, "--admin-url", server.admin_url, "--json"))
-
-
-def new_topic(server, **policies):
-    return server.new_topic(**{"retention": FOR_EVER, "offloadPolicies": {LAG: 0}} | policies)
-
-
-def segments(server, topic):
-    return server.admin("GET", f"{topic}/internalStats")["ledgers"]
-
-
-def offload(server, topic, parts=None):
-    """Returns once no bookie is left with a ledger of the topic."""
-    geminga("topics", "offload", topic, "--wait", "--admin-url", server.admin_url)
-    for part in parts or [topic]:
-        until("the ledgers are deleted", lambda: all(it.get("bookkeeperDeleted") for it in segments(server, part)))  # noqa: B023
-
-
-def enable(server, topic):
-    Tables(server, topic.removeprefix("persistent://")).enable()
-
-
-def tables(server, topic, count):
-    """Iceberg's rows, once there are so many. Delta must have the same."""
-    both = Tables(server, topic.removeprefix("persistent://"))
-    until(f"the tables have {count} rows", lambda: all(both.arrow(name).num_rows == count for name in FORMATS))
-    order = [("_partition", "ascending"), ("_offset", "ascending")]
-    iceberg, delta = (both.arrow(name).sort_by(order) for name in FORMATS)
-    assert iceberg.to_pylist() == delta.select(iceberg.column_names).to_pylist()
-    return iceberg
-
-
-def namespace_of(topic):
-    return topic.removeprefix("persistent://").rpartition("/")[0]
-
-
-def is_gone(path):
-    return not any(it.is_file() for it in path.rglob("*"))
-
-
-def folder(server, topic):
-    return Path(urlparse(ask(server, "table", "show", topic)["delta_location"]).path)
-
-
-def data_files(path):
-    return list((path / "data").rglob("*.parquet"))
-
-
-def whole(message):
-    at = message.message_id()
-    return (
-        (at.ledger_id(), at.entry_id(), at.batch_index()),
-        (message.partition_key(), message.data(), message.properties()),
-        (message.publish_timestamp(), message.event_timestamp()),
-    )
-
-
-def of_row(row):
-    milliseconds = [round(it.timestamp() * 1000) if it else 0 for it in (row["_timestamp"], row["_event_time"])]
-    return (
-        (row["_ledger_id"], row["_entry_id"], -1 if row["_batch_index"] is None else row["_batch_index"]),
-        ((row["key"] or b"").decode(), row["value"], {it["key"]: it["value"].decode() for it in row["headers"]}),
-        tuple(milliseconds),
-    )
-
-
-def read(server, topic, **options):
-    with closing(server.client.create_reader(topic, pulsar.MessageId.earliest, **options)) as reader:
-        return read_all(reader)
-
-
 def send_every_kind(server, topic):
     """250 messages: alone and in batches, plain and in each compression."""
     for index, name in enumerate(["NONE", "LZ4", "ZLib", "ZSTD", "SNAPPY"]):
         for batches in (0, 1):
             options = {"batching_enabled": bool(batches), "batching_max_messages": 10}
-            with closing(server.producer(topic, compression_type=getattr(pulsar.CompressionType, name), **options)) as it:
+            with closing(
+                server.producer(topic, compression_type=getattr(pulsar.CompressionType, name), **options)
+            ) as it:
                 for number in range(index * 50 + batches * 25, index * 50 + batches * 25 + 25):
                     extras = {"partition_key": f"k{number % 7}", "properties": {"n": str(number), "é": ""}}
                     it.send_async(payload(number, 100), None, **extras | {"event_timestamp": number + 1})
@@ -126,7 +65,7 @@ def send_every_kind(server, topic):
 def test_an_offloaded_topic_is_read_sought_and_queried_with_sql_after_its_bookies_space_has_been_freed(tmp_path):
     with closing(Standalone(tmp_path, *QUICK)) as server:
         server.wait()
-        topic = new_topic(server, deduplication=True)
+        topic = new_topic(server, deduplication=True, messageTrace={"enabled": False})
         consumer = server.consumer(topic, consumer_type=pulsar.ConsumerType.Shared, batch_index_ack_enabled=True)
         send_every_kind(server, topic)
         server.producer(topic, producer_name="p").send(payload(250), sequence_id=7)
@@ -137,11 +76,11 @@ def test_an_offloaded_topic_is_read_sought_and_queried_with_sql_after_its_bookie
         figures = ["storageSize", "backlogSize"]
         stats, backlog = server.admin("GET", f"{topic}/stats"), server.subscription_stats(topic)["msgBacklog"]
         enable(server, topic)
-        assert ask(server, "status")["ledgers"] > 0
+        until("the bookie has the entries", lambda: metrics(server.admin_url)["bookie_entries_count"] > 100)
         offload(server, topic)
-        assert ask(server, "status")["ledgers"] == 0
+        until("the bookie has none", lambda: metrics(server.admin_url)["bookie_entries_count"] == 0)
         server.disconnect()
-        server.process.kill()
+        server.process.stop()
         server.start()
 
         after = server.admin("GET", f"{topic}/stats")
@@ -193,22 +132,14 @@ def test_a_partitioned_topic_is_one_table_with_the_columns_of_every_schema(serve
 
     assert [whole(it) for it in read(server, parts[1])] == before
     table = tables(server, topic, 4)
-    rows = duckdb.from_arrow(table).project("_partition, number, colour, value").fetchall()
-    assert rows == [(0, 0, None, None), (1, 1, None, None), (1, 2, "red", None), (1, None, None, b"\xff no schema")]
+    rows = duckdb.from_arrow(table).project("_partition, number, colour").fetchall()
+    assert rows == [(0, 0, None), (1, 1, None), (1, 2, "red"), (1, None, None)]
+    # This client indents its JSON, which the columns cannot reproduce.
+    assert [it is None for it in table["value"].to_pylist()] == [kind is AvroSchema] * 3 + [False]
     path = folder(server, topic)
     server.disconnect()
     server.admin("DELETE", f"{topic}/partitions")
     until("the table is deleted", lambda: is_gone(path))
-
-
-def test_a_message_in_chunks_comes_back_whole(server):
-    topic, large = new_topic(server), random.Random(1).randbytes(6 << 20)
-    server.producer(topic, chunking_enabled=True, batching_enabled=False).send(large)
-    enable(server, topic)
-    offload(server, topic)
-    assert take(server.consumer(topic), 1)[0].data() == large
-    table = tables(server, topic, 2)
-    assert (table["_chunk_index"].to_pylist(), b"".join(table["value"].to_pylist()) == large) == ([0, 1], True)
 
 
 def test_policies_move_old_segments_and_retention_removes_them_from_topic_and_tables(server):
@@ -265,37 +196,32 @@ def test_a_policy_that_would_not_be_honoured_is_refused(server, policy, status, 
     server.admin("POST", path, server.admin("GET", path))
 
 
-def test_a_store_that_fails_is_reported_and_costs_no_ledger(server):
-    topic = new_topic(server)
-    send(server.producer(topic), range(10))
-    enable(server, topic)
-    blocker = folder(server, topic) / "data"
-    blocker.write_text("not a directory")
-    server.admin("PUT", f"{topic}/offload", {"ledgerId": 2**62, "entryId": 0})
-    until("it has failed", lambda: server.admin("GET", f"{topic}/offload")["lastError"])
-    assert [it["offloaded"] for it in segments(server, topic)] == [False]
-    blocker.unlink()
-    until("it has been tried again", lambda: server.admin("GET", f"{topic}/offload")["status"] == "SUCCESS")
-    assert numbers(read(server, topic)) == list(range(10))
-    tables(server, topic, 10)
-
-
-def test_offloaded_segments_migrate_to_another_store_and_back(own_region):
-    region = own_region
-    topic = new_topic(region)
-    namespace = namespace_of(topic)
-    producer = region.producer(topic, schema=AvroSchema(Order))
-    enable(region, topic)
-    sent = []
-    for number in range(2):
-        producer.send(Order(number=number))
+def test_offloaded_segments_migrate_to_another_store_and_back(tmp_path):
+    with running(tmp_path, *SMALL, "--set", "compactor.compaction-interval=200ms") as region:
+        topic, planned = new_topic(region), region.layout()
+        namespace, producer = namespace_of(topic), region.producer(topic, schema=AvroSchema(Order))
+        producer.send(Order(number=0))
         offload(region, topic)
-        sent, path = [whole(it) for it in read(region, topic)], folder(region, topic)
-        region.move(namespace)
+
+        give_store(region, planned, "c2", None)
+        assert "no object store" in region.refusal("migrate", "start", namespace, "--to", "c2")
+        with region.directly("c2") as bare:
+            path = f"namespaces/{bare.new_namespace()}/offloadThreshold"
+            reply = bare.request("PUT", path, 0)
+            assert (reply.status_code, "--object-store" in reply.text) == (412, True)
+            bare.admin("PUT", path, -1)
+        give_store(region, planned, "c2", tmp_path / "second")
+
+        enable(region, topic)
+        for count, store in [(2, tmp_path / "second"), (3, region.dir / "objects")]:
+            producer.send(Order(number=count - 1))
+            offload(region, topic)
+            sent, left = [whole(it) for it in read(region, topic)], folder(region, topic)
+            region.move(namespace)
+            assert [whole(it) for it in read(region, topic)] == sent
+            assert tables(region, topic, count)["number"].to_pylist() == list(range(count))
+            assert folder(region, topic).is_relative_to(store)
+            assert len(data_files(folder(region, topic))) == count
+        region.ask("migrate", "finalize", namespace)
+        until("the source's table is deleted", lambda: is_gone(left))
         assert [whole(it) for it in read(region, topic)] == sent
-        assert tables(region, topic, number + 1)["number"].to_pylist() == list(range(number + 1))
-        assert folder(region, topic) != path
-    assert len(data_files(folder(region, topic))) == 2
-    region.ask("migrate", "finalize", namespace)
-    until("the source's table is deleted", lambda: is_gone(path))
-    assert [whole(it) for it in read(region, topic)] == sent

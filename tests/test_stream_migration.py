@@ -1,7 +1,5 @@
 """Stream topics that move with their namespace, under Kafka's clients."""
 
-import copy
-import json
 import os
 from contextlib import closing
 
@@ -10,28 +8,13 @@ from confluent_kafka.admin import ConfigResource
 
 from rig import kafka
 from rig.kafka_traffic import KafkaTraffic
-from rig.region import SMALL, running
+from rig.region import SMALL, give_store, running
 from rig.waiting import until
 
 
 def signed_in(region):
     namespace = region.new_namespace()
     return namespace, kafka.signed_in(namespace)
-
-
-def give_store(region, planned, cluster, folder):
-    """Starts a cluster's nodes as they were planned, but with another object store, or none."""
-    nodes = [node for node in region.nodes(cluster=cluster) if node["role"] in ("broker", "compactor")]
-    region.kill(nodes)
-    layout = copy.deepcopy(planned)
-    for node in (node for node in layout["nodes"] if node["name"] in {it["name"] for it in nodes}):
-        flags = dict(zip(node["argv"][2::2], node["argv"][3::2], strict=True))
-        flags["--object-store"] = folder
-        lacking = () if folder else ("--object-store", "--kafka-port")
-        node["argv"][2:] = [str(word) for pair in flags.items() if pair[0] not in lacking for word in pair]
-    (region.dir / "cluster.json").write_text(json.dumps(layout))
-    region.start([node for node in nodes if folder or node["role"] == "broker"])
-    until(f"{cluster} answers", lambda: region.clusters()[cluster]["brokers"])
 
 
 def files(folder):

@@ -113,7 +113,10 @@ pub async fn start(config: Config, meta: Meta, node: Node, listeners: Listeners)
         catalog,
     };
     if let Some(Streaming { files, .. }) = &shared.streaming {
-        _ = shared.env.archive.set(Arc::new(geminga_offload::Reader { files: files.clone(), cluster: shared.cluster.id }));
+        _ = shared
+            .env
+            .archive
+            .set(Arc::new(geminga_offload::Reader { files: files.clone(), cluster: shared.cluster.id }));
     }
     let shared = Arc::new(shared);
     shared.show_topics();

@@ -1,5 +1,6 @@
 """Several clusters behind a lookup service."""
 
+import copy
 import json
 from contextlib import closing, contextmanager
 
@@ -77,6 +78,21 @@ class Region(Cluster):
         self.ask("tenants", "create", tenant, *(["--clusters", cluster] if cluster else []))
         for namespace in namespaces:
             self.admin("PUT", f"namespaces/{tenant}/{namespace}")
+
+
+def give_store(region, planned, cluster, folder):
+    """Starts a cluster's nodes as they were planned, but with another object store, or none."""
+    nodes = [node for node in region.nodes(cluster=cluster) if node["role"] in ("broker", "compactor")]
+    region.kill(nodes)
+    layout = copy.deepcopy(planned)
+    for node in (node for node in layout["nodes"] if node["name"] in {it["name"] for it in nodes}):
+        flags = dict(zip(node["argv"][2::2], node["argv"][3::2], strict=True))
+        flags["--object-store"] = folder
+        lacking = () if folder else ("--object-store", "--kafka-port")
+        node["argv"][2:] = [str(word) for pair in flags.items() if pair[0] not in lacking for word in pair]
+    (region.dir / "cluster.json").write_text(json.dumps(layout))
+    region.start([node for node in nodes if folder or node["role"] == "broker"])
+    until(f"{cluster} answers", lambda: region.clusters()[cluster]["brokers"])
 
 
 @contextmanager

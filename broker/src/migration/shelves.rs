@@ -33,7 +33,11 @@ impl Shared {
 }
 
 impl Shelves for Copier<'_> {
-    fn find<'a>(&'a self, topic: &'a TopicName, files: &'a [File]) -> BoxFuture<'a, Result<Vec<Option<String>>, Error>> {
+    fn find<'a>(
+        &'a self,
+        topic: &'a TopicName,
+        files: &'a [File],
+    ) -> BoxFuture<'a, Result<Vec<Option<String>>, Error>> {
         let find = async move {
             let (table, meta) = (Table::of(topic), &self.shared.meta);
             // A table that has other columns is about to be dropped, so none of its files may be used.
@@ -58,13 +62,20 @@ impl Shelves for Copier<'_> {
 }
 
 impl Copier<'_> {
-    async fn copy_file(&self, topic: &TopicName, file: &File, name: String, guard: &Txn) -> Result<Option<String>, Error> {
+    async fn copy_file(
+        &self,
+        topic: &TopicName,
+        file: &File,
+        name: String,
+        guard: &Txn,
+    ) -> Result<Option<String>, Error> {
         let (id, failed) = (Table::of(topic).id, |cause: geminga_objects::Error| Error::Retry(cause.to_string()));
         let Some(listed) = self.source.meta.get(&id.file_key(&file.name)).await? else { return Ok(None) };
         let mut listed: DataFile = listed.decode()?;
         listed.name.clone_from(&name);
         self.prepare(topic, guard).await?;
-        let (object, _turn) = (id.object(self.shared.cluster.id, &name), self.shared.migrations.file_turns.acquire().await);
+        let (object, _turn) =
+            (id.object(self.shared.cluster.id, &name), self.shared.migrations.file_turns.acquire().await);
         self.objects.put(&object, self.fetch(topic, file).await?).await.map_err(failed)?;
         if checksum(&self.objects.get(&object).await.map_err(failed)?) != file.checksum {
             return Err(Error::Retry(format!("{object} differs from the file of which it is a copy")));

@@ -66,17 +66,19 @@ impl Shared {
         let topics: Vec<_> = listed.iter().filter_map(|stored| keys::topic_of(&stored.key)).collect();
         let (source, copier) = (&source, &self.copier(&source));
         let left = |topic: TopicName| async move {
-            self.import(&topic, 0, source, ledgers, copier.as_ref()).bytes_left().await
+            self.import(&topic, 0, source, ledgers, copier.as_ref()).bytes_left_by_store().await
         };
-        let sizes: Vec<u64> = stream::iter(topics).map(left).buffer_unordered(CONCURRENT_TOPICS).try_collect().await?;
+        let sizes: Vec<(u64, u64)> =
+            stream::iter(topics).map(left).buffer_unordered(CONCURRENT_TOPICS).try_collect().await?;
         let is_admitted = |bookie: &Bookie| placements.iter().any(|it| it.quorum.groups().admits(&bookie.group));
         let free_bytes: u64 =
             bookies.iter().filter(|it| it.is_writable() && is_admitted(it)).map(|it| it.available_bytes).sum();
         let copies = placements.iter().map(|placement| placement.quorum.write() as u64).max().unwrap_or(1);
+        let object_bytes = sizes.iter().map(|(_, files)| files).sum::<u64>() + streams.bytes;
         Ok(SurveyReply {
             topics: sizes.len() as u64 + streams.topics,
-            bytes: sizes.iter().sum::<u64>() + streams.bytes,
-            object_bytes: streams.bytes,
+            bytes: sizes.iter().map(|(ledgers, _)| ledgers).sum::<u64>() + object_bytes,
+            object_bytes,
             obstacles,
             room_bytes: free_bytes / copies,
         })

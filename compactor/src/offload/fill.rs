@@ -53,7 +53,8 @@ impl Job<'_> {
         let txn = Txn::new().if_version(&stored.key, stored.version).put(&stored.key, order.encode_to_vec());
         // While there is an order the segment's record names no file, so these are of one that was withdrawn.
         let earlier = self.table.listed(meta).await?.into_iter().filter(|name| segment_of(name) == Some(self.segment));
-        let txn = earlier.map(|name| id.remove(&name)).chain(listed.iter().map(|file| id.add(file))).fold(txn, Txn::and);
+        let txn =
+            earlier.map(|name| id.remove(&name)).chain(listed.iter().map(|file| id.add(file))).fold(txn, Txn::and);
         meta.commit(txn).await?.committed().map(drop).ok_or(Error::Superseded)
     }
 
@@ -73,7 +74,8 @@ impl Job<'_> {
     /// A file ends where the day of storing does, or at its size.
     async fn write(&mut self) -> Result<Vec<(File, DataFile)>, Error> {
         let is_open = Txn::new().if_absent(closed_key(self.topic.namespace()));
-        let (columns, attempt) = (self.table.columns(&self.shared.meta, &is_open).await?, Uuid::new_v4().as_u64_pair().1);
+        let (columns, attempt) =
+            (self.table.columns(&self.shared.meta, &is_open).await?, Uuid::new_v4().as_u64_pair().1);
         let (mut files, mut open, mut waiting, mut next) = (Vec::new(), None, VecDeque::new(), 0);
         let max_bytes = self.shared.config.file_bytes as usize;
         while next < self.order.entries || !waiting.is_empty() {

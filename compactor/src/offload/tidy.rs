@@ -53,7 +53,8 @@ pub(super) async fn run(shared: Arc<Shared>, key: String) -> Result<(), Error> {
         let (named, open) = in_use(segments, orders)?;
         let unknown = found.iter().filter_map(|it| it.name.strip_prefix(&data)).filter(|name| !known.contains(*name));
         let orphans = unknown.filter(|name| segment_of(name).is_some_and(|segment| !open.contains(&segment)));
-        let spent: Vec<_> = listed.iter().map(String::as_str).chain(orphans).filter(|it| !named.contains(*it)).collect();
+        let spent: Vec<_> =
+            listed.iter().map(String::as_str).chain(orphans).filter(|it| !named.contains(*it)).collect();
         for names in spent.chunks(REMOVALS_PER_COMMIT) {
             board::commit(meta, names.iter().map(|name| id.remove(name)).fold(guard.clone(), Txn::and)).await?;
         }

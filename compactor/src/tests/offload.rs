@@ -13,7 +13,8 @@ use geminga_node::{CancellationToken, Dialer, Node};
 use geminga_offload::{Reader, Table};
 use geminga_pulsar::proto::{CommandProducer, CommandSend, MessageMetadata};
 use geminga_topic::{
-    Client, Env, MessageId, Outbox, Peer, Position, Publish, Request, Retention, TopicConfig, TopicHandle, wall_clock_ms,
+    Client, Env, MessageId, Outbox, Peer, Position, Publish, Request, Retention, TopicConfig, TopicHandle,
+    wall_clock_ms,
 };
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
@@ -49,7 +50,8 @@ impl Story {
         let mut config = TopicConfig::new(Policy { quorum: Quorum::SINGLE, min_fault_domains: 1 });
         (config.retention, config.offload.lag) = (Retention { time: None, bytes: None }, Some(Duration::ZERO));
         config.idle_after = Duration::from_secs(1 << 20);
-        let (topic, task) = geminga_topic::open(env.clone(), name.clone(), config.into(), Txn::new(), CancellationToken::new());
+        let (topic, task) =
+            geminga_topic::open(env.clone(), name.clone(), config.into(), Txn::new(), CancellationToken::new());
         tokio::spawn(task);
         topic.loaded().await.unwrap();
         Self { world, name, env, topic, live: BTreeMap::new(), sent: 0 }
@@ -64,7 +66,11 @@ impl Story {
         for sequence_id in 0..3 {
             let value = Bytes::from(self.sent.to_be_bytes().repeat(4000));
             let entry = geminga_pulsar::join(&MessageMetadata { sequence_id, ..Default::default() }, &value);
-            let publish = Publish::new(&CommandSend { sequence_id, ..Default::default() }, entry.into(), self.env.writes.charge(1));
+            let publish = Publish::new(
+                &CommandSend { sequence_id, ..Default::default() },
+                entry.into(),
+                self.env.writes.charge(1),
+            );
             self.topic.send(&client, Request::Send(publish)).await;
             self.live.insert(self.sent, value);
             self.sent += 1;

@@ -59,15 +59,20 @@ impl Pace for Tab {
 impl Import<'_> {
     /// The size of what the target lacks.
     pub async fn bytes_left(&self) -> Result<u64, Error> {
+        self.bytes_left_by_store().await.map(|(ledgers, files)| ledgers + files)
+    }
+
+    /// The same, of ledgers and of files.
+    pub async fn bytes_left_by_store(&self) -> Result<(u64, u64), Error> {
         let (lacking, files) = self.lacking(&Copies::read(self.target, self.topic).await?).await?;
-        let mut bytes = files.iter().map(|file| file.bytes).sum();
+        let mut bytes = 0;
         for holding in lacking {
             bytes += match self.source_ledgers.extent(holding.ledger).await {
                 Err(LedgerError::NotFound) => 0,
                 extent => extent?.bytes,
             };
         }
-        Ok(bytes)
+        Ok((bytes, files.iter().map(|file| file.bytes).sum()))
     }
 
     /// Copies all that the topic has now. Its open ledger is fenced for that, and its owner goes on in another.

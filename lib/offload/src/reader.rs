@@ -35,7 +35,13 @@ pub struct Reader {
 }
 
 impl Reader {
-    async fn entries(&self, topic: &TopicName, file: &File, wanted: Range<u64>, max_bytes: usize) -> Result<Vec<Bytes>, Error> {
+    async fn entries(
+        &self,
+        topic: &TopicName,
+        file: &File,
+        wanted: Range<u64>,
+        max_bytes: usize,
+    ) -> Result<Vec<Bytes>, Error> {
         let reader = self.files.open(&Table::of(topic).id.object(self.cluster, &file.name), file.bytes).await?;
         let (mut assembler, mut entries, mut bytes) = (Assembler::default(), Vec::new(), 0);
         for group in file.group_ends.partition_point(|&last| last < wanted.start)..reader.groups() {

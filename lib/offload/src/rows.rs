@@ -63,7 +63,12 @@ impl<'a> Message<'a> {
 
     fn batched(it: &'a SingleMessageMetadata, value: &'a [u8]) -> Self {
         let key = key(it.partition_key.as_deref(), it.partition_key_b64_encoded());
-        Self { key, properties: &it.properties, event_time: it.event_time(), value: (!it.null_value()).then_some(value) }
+        Self {
+            key,
+            properties: &it.properties,
+            event_time: it.event_time(),
+            value: (!it.null_value()).then_some(value),
+        }
     }
 
     fn row(&'a self, at: &Stored, (partition, segment): (i32, i64), entry: &'a MessageMetadata) -> Record<'a> {
@@ -84,7 +89,11 @@ impl<'a> Message<'a> {
                 Cell::Long(segment),
                 Cell::Long(at.entry as i64),
                 Cell::Null,
-                if self.event_time > 0 { Cell::Long(table_time_ms(time_ms(self.event_time)) * 1000) } else { Cell::Null },
+                if self.event_time > 0 {
+                    Cell::Long(table_time_ms(time_ms(self.event_time)) * 1000)
+                } else {
+                    Cell::Null
+                },
                 Cell::Text(&producer[..producer.floor_char_boundary(MAX_PRODUCER_BYTES)]),
                 if is_chunk { Cell::Text(entry.uuid()) } else { Cell::Null },
                 if is_chunk { Cell::Long(entry.chunk_id().into()) } else { Cell::Null },
@@ -108,9 +117,8 @@ pub(crate) fn take_apart(
     let payload = stored.bytes.slice(stored.head_bytes..);
     let parsed = split(&payload).ok();
     let is_parsed = parsed.is_some();
-    let (metadata, body) = parsed.unwrap_or_else(|| {
-        (MessageMetadata { publish_time: stored.stored_ms, ..Default::default() }, Bytes::new())
-    });
+    let (metadata, body) = parsed
+        .unwrap_or_else(|| (MessageMetadata { publish_time: stored.stored_ms, ..Default::default() }, Bytes::new()));
     let (mut cutter, mut rest) = (Cutter::new(&stored.bytes), payload.get(PREFIX_BYTES..).unwrap_or_default());
     let (is_chunk, is_compressed) =
         (metadata.num_chunks_from_msg() > 1, metadata.compression.unwrap_or_default() != CompressionType::None as i32);
@@ -136,7 +144,9 @@ pub(crate) fn take_apart(
         let mut row = message.row(stored, place, &metadata);
         (row.offset, row.own[BATCH_INDEX]) = (row.offset + index as i64, Cell::Long(index as i64));
         // No two compressors need agree, so the last row keeps a compressed batch whole.
-        if !is_compressed && let (Some(raw_metadata), Some(raw_value)) = (sized(&mut rest), rest.split_off(..value.len())) {
+        if !is_compressed
+            && let (Some(raw_metadata), Some(raw_value)) = (sized(&mut rest), rest.split_off(..value.len()))
+        {
             cutter.metadata(raw_metadata, OF_MESSAGE, &row);
             cutter.value(raw_value, &row);
         }

@@ -37,7 +37,10 @@ fn batch(values: &[&[u8]]) -> Bytes {
     let mut builder = BatchBuilder::default();
     for value in values {
         let (partition_key, null_value) = (Some("the key".into()), (*value == b"null").then_some(true));
-        builder.push(SingleMessageMetadata { partition_key, properties: properties(), null_value, ..Default::default() }, value);
+        builder.push(
+            SingleMessageMetadata { partition_key, properties: properties(), null_value, ..Default::default() },
+            value,
+        );
     }
     builder.finish(metadata())
 }
@@ -51,7 +54,8 @@ fn changed(entry: &Bytes, change: impl FnOnce(&mut MessageMetadata, &mut Vec<u8>
 
 fn compressed(entry: &Bytes) -> Bytes {
     changed(entry, |metadata, body| {
-        (metadata.compression, metadata.uncompressed_size) = (Some(CompressionType::Zstd.into()), Some(body.len() as u32));
+        (metadata.compression, metadata.uncompressed_size) =
+            (Some(CompressionType::Zstd.into()), Some(body.len() as u32));
         *body = zstd::bulk::compress(body, 1).unwrap();
     })
 }
@@ -62,7 +66,8 @@ fn encrypted(entry: &Bytes) -> Bytes {
 
 /// What `look` sees in each row. The rows must give the entry back.
 fn seen<T>(payload: &[u8], look: impl Fn(&Record<'_>) -> T) -> Vec<T> {
-    let (stored, mut assembler, mut seen, mut back) = (stored(3, payload), Assembler::default(), Vec::new(), Vec::new());
+    let (stored, mut assembler, mut seen, mut back) =
+        (stored(3, payload), Assembler::default(), Vec::new(), Vec::new());
     let push = |row: &Record<'_>| {
         seen.push(look(row));
         assembler.add(row).map(|(_, entry)| back.extend(entry))
@@ -85,7 +90,10 @@ fn each_message_that_can_be_read_is_a_row_with_its_value() {
     }
     for entry in [&three, &compressed(&three), &changed(&three, |_, body| body.extend(b"trailing"))] {
         assert_eq!(values(entry), [Some("one".into()), Some(String::new()), None]);
-        assert_eq!(seen(entry, |row| (row.offset - (3 << 20), row.own[2] == Cell::Long(row.offset & 3))), [0, 1, 2].map(|it| (it, true)));
+        assert_eq!(
+            seen(entry, |row| (row.offset - (3 << 20), row.own[2] == Cell::Long(row.offset & 3))),
+            [0, 1, 2].map(|it| (it, true))
+        );
     }
     let cut_short = changed(&three, |_, body| body.truncate(9));
     for entry in [encrypted(&single), encrypted(&three), compressed(&chunk), cut_short, Bytes::from_static(b"junk")] {
@@ -99,7 +107,8 @@ fn the_raw_column_repeats_nothing_that_the_others_have() {
         let raw = seen(&entry, |row| String::from_utf8_lossy(row.envelope.unwrap()).into_owned()).concat();
         assert!(["the key", "the value", "colour", "crimson"].iter().all(|it| !raw.contains(it)), "{raw:?}");
     }
-    let binary = MessageMetadata { partition_key: Some("/wA=".into()), partition_key_b64_encoded: Some(true), ..metadata() };
+    let binary =
+        MessageMetadata { partition_key: Some("/wA=".into()), partition_key_b64_encoded: Some(true), ..metadata() };
     assert_eq!(seen(&join(&binary, b""), |row| row.key.unwrap().to_vec()), [[255, 0]]);
 }
 
@@ -116,7 +125,8 @@ fn a_damaged_entry_comes_back_as_it_is() {
     for entry in [join(&keyed(), b"one"), compressed(&three), three] {
         for _ in 0..3000 {
             let mut damaged = entry.to_vec();
-            (0..rng.random_range(1..4)).for_each(|_| damaged[rng.random_range(0..entry.len())] = rng.random_range(0..40));
+            (0..rng.random_range(1..4))
+                .for_each(|_| damaged[rng.random_range(0..entry.len())] = rng.random_range(0..40));
             assert!(!seen(&damaged, |_| ()).is_empty());
         }
     }
@@ -125,7 +135,8 @@ fn a_damaged_entry_comes_back_as_it_is() {
 #[tokio::test]
 async fn any_run_of_entries_is_read_from_a_file_of_several_row_groups() {
     let (directory, mut rng) = (tempfile::tempdir().unwrap(), StdRng::seed_from_u64(2));
-    let (objects, topic) = (Objects::directory(directory.path()).unwrap(), "t-partition-2".parse::<TopicName>().unwrap());
+    let (objects, topic) =
+        (Objects::directory(directory.path()).unwrap(), "t-partition-2".parse::<TopicName>().unwrap());
     let (table, cluster, large) = (Table::of(&topic), ClusterId::random(), vec![7; 1 << 20]);
     let mut writer = EntryWriter::new(&table, SegmentId(9), &(rows::columns(), Decoders::default()), 0).unwrap();
     let entries: Vec<_> = (100..140)
@@ -139,14 +150,16 @@ async fn any_run_of_entries_is_read_from_a_file_of_several_row_groups() {
         .collect();
     entries.iter().for_each(|entry| writer.push(entry).unwrap());
     let name = table.file_name(SegmentId(9), 100, 1);
-    let (file, listed) = writer.finish().unwrap().store(&objects, &table.id.object(cluster, &name), name).await.unwrap();
+    let (file, listed) =
+        writer.finish().unwrap().store(&objects, &table.id.object(cluster, &name), name).await.unwrap();
     assert_eq!((file.first_entry, file.entries, listed.rows), (100, 40, 64));
     assert!(file.group_ends.len() > 4);
 
     let reader = Reader { files: Files::new(objects, 256 << 20), cluster };
     for start in 100..140 {
         let end = rng.random_range(start + 1..=140.min(start + 8));
-        let expected: Vec<_> = entries[start as usize - 100..end as usize - 100].iter().map(|it| it.bytes.clone()).collect();
+        let expected: Vec<_> =
+            entries[start as usize - 100..end as usize - 100].iter().map(|it| it.bytes.clone()).collect();
         assert!(reader.read(&topic, &file, start..end, usize::MAX).await.unwrap() == expected);
         assert!(reader.read(&topic, &file, start..end, 1).await.unwrap() == expected[..1]);
     }
