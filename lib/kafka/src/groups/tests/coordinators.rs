@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use geminga_ledger::testing::FakeCluster;
 use geminga_meta::{Memory, Meta, Range, Txn};
 use geminga_model::NamespaceName;
 use geminga_stream::{Catalog, Settings, now_ms};
@@ -35,7 +36,10 @@ struct Broker {
 
 impl Cluster {
     async fn start() -> Self {
-        let meta: Meta = Arc::new(Memory::new());
+        Self::over(Arc::new(Memory::new())).await
+    }
+
+    async fn over(meta: Meta) -> Self {
         let (catalog, namespace) = (Catalog::start(&meta).await.unwrap(), "acme/logs".parse().unwrap());
         let topic_id = catalog.create(&namespace, "t", 1, Settings::default(), Txn::new()).await.unwrap().id;
         Self { meta, catalog, namespace, topic_id }
@@ -123,6 +127,21 @@ async fn a_group_goes_on_without_a_rebalance_when_its_coordinator_dies() {
     assert_eq!((second.beat().await, second.fetch().await), (Ok(()), Ok(Some(7))));
     second.commit(1, 8).await.unwrap();
     assert_eq!(cluster.stored("g").await, [8]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_outage_of_the_metastore_confirms_no_commit_and_removes_no_member() {
+    let fake = FakeCluster::start(1, 1).await;
+    let broker = Cluster::over(fake.meta.clone()).await.broker("g");
+    broker.form().await;
+    broker.commit(1, 1).await.unwrap();
+    fake.set_metastore_away(true);
+    assert_eq!(broker.beat().await, Ok(()));
+    for _ in 0..3 {
+        assert_eq!(broker.commit(1, 2).await, Err(NotCoordinator));
+    }
+    fake.set_metastore_away(false);
+    assert_eq!((broker.fetch().await, broker.beat().await), (Ok(Some(1)), Ok(())));
 }
 
 #[tokio::test(start_paused = true)]
