@@ -18,6 +18,8 @@ PACED = Shape(topics=12, bytes=1024, in_flight=10_000, rate=500)
 SETTLE_SECONDS, MEASURE_SECONDS = 5, 15
 # The bill is for this, for a month, with one consumer.
 GB_PER_SECOND, RETENTION_SECONDS, MONTH_SECONDS = 1, 7 * 86_400, 730 * 3600
+# In dollars, with 4 GiB of memory. `geminga cost` has the other prices.
+CORE_MONTH = 35
 COUNTERS = {
     "puts": r'geminga_object_requests_total{op="(?:put|list)"}',
     "gets": r'geminga_object_requests_total{op="get"}',
@@ -69,7 +71,7 @@ def bill(setup: Setup, side: str, run: Figures) -> Figures:
         "cross_zone": month_gb * across * prices["cross_zone_gb"],
         "storage": held_gb * prices["disk_gb_month" if side == "kafka" else "object_gb_month"],
         "requests": month_gb * requests / 1000,
-        "cores": GB_PER_SECOND * run["cpu_s_per_gb"] * prices["core_month"],
+        "cores": GB_PER_SECOND * run["cpu_s_per_gb"] * CORE_MONTH,
     }
     return items | {"total": sum(items.values())}
 

@@ -17,6 +17,7 @@ mod iceberg;
 mod isolation;
 mod locations;
 mod messages;
+mod meters;
 mod migration;
 mod namespaces;
 mod offload;
@@ -84,6 +85,7 @@ static ROUTES: LazyLock<Vec<Route>> = LazyLock::new(|| {
         stream_groups::routes(),
         segments::routes(),
         traffic::routes(),
+        meters::routes(),
         subscriptions::routes(),
         messages::routes(),
         search::routes(),

@@ -129,6 +129,7 @@ const OPERATORS_OWN: &[&str] = &[
     "/admin/geminga/v1/geo/inbox",
     "/admin/geminga/v1/geo/region",
     "/admin/geminga/v1/offloaded",
+    "/admin/geminga/v1/meters",
     "/admin/geminga/v1/seal",
 ];
 

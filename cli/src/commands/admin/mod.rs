@@ -1,6 +1,7 @@
 //! The commands for daily work, which go through the admin API.
 
 pub(super) mod api;
+pub mod cost;
 pub mod geo;
 pub mod namespaces;
 mod peek;

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 use crate::metrics::Metrics;
 use crate::{Catalog, Error, Index, Wal, keys, now_ms};
 
-const OFFICE_TTL: Duration = Duration::from_secs(20);
+const OFFICE_TTL: Duration = Duration::from_secs(4);
 const PRODUCER_EXPIRY_INTERVAL: Duration = Duration::from_secs(3600);
 
 pub(crate) struct Collector {
