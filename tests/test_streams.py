@@ -64,9 +64,11 @@ def test_each_engine_is_billed_for_its_own_traffic_and_storage(new_cluster, tmp_
     answer = until("both engines are seen at work", billed)
     ledger, stream = ({item["name"]: item for item in bill["items"]} for bill in answer["bills"])
     assert ledger["cross_zone"]["cost"] == 7 * ledger["cross_zone"]["amount"] > 0
-    assert ledger["disks"]["amount"] * 1e9 >= 3 * 100_000 and ledger["objects"]["amount"] == 0
+    assert ledger["disks"]["amount"] * 1e9 >= 3 * 100_000
+    assert ledger["objects"]["amount"] == 0
     assert stream["cross_zone"]["cost"] == stream["disks"]["cost"] == 0
-    assert stream["objects"]["amount"] * 1e9 >= 100_000 and stream["puts"]["cost"] > 0
+    assert stream["objects"]["amount"] * 1e9 >= 100_000
+    assert stream["puts"]["cost"] > 0
 
     prices.write_text("cross_zone_gb = -1")
     assert "missing field `disk_gb_month`" in refusal("cost", "--prices", prices)

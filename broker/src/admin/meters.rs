@@ -93,7 +93,10 @@ async fn of_storage(call: Call) -> Answer {
             // It may have been deleted since.
             None => shared.ledgers.extent(id).await.unwrap_or_default(),
         };
-        Ok::<_, geminga_ledger::Error>((record.owner == LEDGER_OWNER, extent.bytes * record.policy.quorum.write() as u64))
+        Ok::<_, geminga_ledger::Error>((
+            record.owner == LEDGER_OWNER,
+            extent.bytes * record.policy.quorum.write() as u64,
+        ))
     };
     loop {
         let page = index.page(&mut range).await.map_err(unavailable)?;

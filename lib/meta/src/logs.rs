@@ -21,7 +21,7 @@ pub const ROLL: &str = "roll";
 
 pub const MAX_BATCHES: usize = 1 << 15;
 pub const MAX_PLACE_BYTES: usize = 64;
-/// One more, and the log forgets the producer with the lowest id.
+/// One more, and the log forgets the idlest of the producers with the lowest ids.
 pub const MAX_PRODUCERS: u32 = 10_000;
 
 /// What the keys of all a topic's logs start with, under one of the prefixes.

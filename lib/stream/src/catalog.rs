@@ -153,7 +153,7 @@ impl Catalog {
         check_name(name)?;
         check_partitions(partitions)?;
         let id = next_id(&self.meta).await?;
-        let deletion = self.meta.scan(Range::prefix(keys::deletions(namespace))).await?.pop();
+        let deletion = self.meta.scan(Range::prefix(keys::deletion(namespace, name))).await?.pop();
         let mut topic = Topic {
             id,
             namespace: namespace.clone(),
@@ -195,8 +195,9 @@ impl Catalog {
     pub async fn delete(&self, namespace: &NamespaceName, name: &str, guard: Txn) -> Result<Topic, Error> {
         loop {
             let topic = self.fetch(namespace, name).await?;
-            let txn = topic.removal().delete_prefix(keys::deletions(namespace));
-            let txn = txn.advance(ID_COUNTER_KEY, ClusterNumber::COUNT).put_numbered(keys::deletions(namespace), "");
+            let txn = topic.removal().delete_prefix(keys::deletion(namespace, name));
+            let txn =
+                txn.advance(ID_COUNTER_KEY, ClusterNumber::COUNT).put_numbered(keys::deletion(namespace, name), "");
             if self.commit(&topic, guard.clone(), txn).await?.is_some() {
                 return Ok(topic);
             }

@@ -31,9 +31,14 @@ pub fn sealed(namespace: &NamespaceName) -> String {
     format!("{SEALED_PREFIX}{namespace}")
 }
 
-/// Holds one numbered key: where the id counter stood when a topic of the namespace was last deleted.
 pub fn deletions(namespace: &NamespaceName) -> String {
     format!("streams/deletions/{namespace}/")
+}
+
+/// Holds one numbered key: where the id counter stood when a topic of this name was last deleted. A few names share
+/// each, so that their number is bounded.
+pub(crate) fn deletion(namespace: &NamespaceName, name: &str) -> String {
+    format!("{}{:03x}/", deletions(namespace), crc_fast::crc32_iscsi(name.as_bytes()) & 0xfff)
 }
 
 pub fn head(log: LogId) -> String {

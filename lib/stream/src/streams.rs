@@ -152,7 +152,7 @@ impl Streams {
 
     /// Fails if this process has been given another object store than the rest of its cluster.
     pub async fn check_store(&self) -> Result<(), Error> {
-        crate::lane::check_store(self.meta(), self.wal()).await
+        self.wal().check_store(self.meta()).await
     }
 
     pub async fn new_producer_id(&self) -> Result<u64, Error> {

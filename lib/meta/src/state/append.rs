@@ -13,6 +13,9 @@ use crate::logs::{
 };
 use crate::{Error, LeaseId, numbered_key, trailing_number};
 
+/// A producer that runs for long has a low id, and must not be forgotten for that.
+const EVICTION_CANDIDATES: usize = 16;
+
 impl<K: Keys> State<K> {
     /// Everything that it stores is one revision. No batch's verdict depends on another log.
     pub fn append(&mut self, append: Append) -> Result<Result<Vec<Verdict>, Error>, K::Fault> {
@@ -130,12 +133,15 @@ impl<K: Keys> Log<'_, '_, K> {
         Ok(objection)
     }
 
-    /// Counts a new producer, in place of the oldest if there are too many.
+    /// Counts a new producer, in place of an idle one if there are too many.
     fn enrol(&mut self, prefix: &str, mut roll: Roll) -> Result<(), K::Fault> {
         roll.count = roll.count.saturating_add(1);
         if roll.count > MAX_PRODUCERS {
-            let first = self.write.keys().starting_at(prefix).next().transpose()?;
-            if let Some(key) = first.map(|it| it.key).filter(|key| key.starts_with(prefix))
+            let oldest =
+                self.write.keys().starting_at(prefix).take(EVICTION_CANDIDATES).collect::<Result<Vec<_>, _>>()?;
+            let oldest = oldest.into_iter().filter(|it| it.key.starts_with(prefix) && !it.key.ends_with(ROLL));
+            let idlest = oldest.min_by_key(|it| it.decode::<Producer>().map_or(0, |producer| producer.stored_ms));
+            if let Some(key) = idlest.map(|it| it.key)
                 && let Some(id) = trailing_number(&key)
             {
                 self.write.delete(key)?;

@@ -93,9 +93,13 @@ impl Batch {
         out.extend_from_slice(&self.bytes[MAGIC..]);
     }
 
+    pub(crate) fn matches_checksum(&self) -> bool {
+        crc_fast::crc32_iscsi(self.field(ATTRIBUTES)) == self.field(CHECKSUM).get_u32()
+    }
+
     /// Verifies its checksum, and decompresses it.
     pub fn unpack(&self) -> Result<Unpacked, Error> {
-        if crc_fast::crc32_iscsi(self.field(ATTRIBUTES)) != self.field(CHECKSUM).get_u32() {
+        if !self.matches_checksum() {
             return Err(Error::Corrupt("a batch does not match its checksum".into()));
         }
         let body = codec::decompress(self.attributes() & CODEC_BITS, self.bytes.slice(HEADER_BYTES..))?;

@@ -35,7 +35,7 @@ impl Collector {
                     () = self.collect(interval) => {}
                 },
                 Ok(None) => {}
-                Err(cause) => tracing::warn!("cannot tell who collects the stream topics: {cause}"),
+                Err(cause) => tracing::warn!("this broker cannot collect the stream topics: {cause}"),
             }
         }
     }
@@ -44,10 +44,13 @@ impl Collector {
     async fn take_office(&self) -> Result<Option<Session>, Error> {
         let meta = &self.index.meta;
         let ledgers = geminga_meta::Range::prefix(keys::LEDGERS_PREFIX).limit(1);
-        if meta.get(keys::COLLECTOR).await?.is_some()
-            || meta.get(keys::STORE).await?.is_none() && meta.scan(ledgers).await?.is_empty()
-        {
+        let has_store = meta.get(keys::STORE).await?.is_some();
+        if meta.get(keys::COLLECTOR).await?.is_some() || !has_store && meta.scan(ledgers).await?.is_empty() {
             return Ok(None);
+        }
+        // With another store it would find nothing to delete. While the store is away it can still free ledgers.
+        if has_store && let Err(cause @ Error::Invalid(_)) = self.wal.check_store(meta).await {
+            return Err(cause);
         }
         let session = Session::start(meta, OFFICE_TTL).await?;
         let claim = Txn::new().if_absent(keys::COLLECTOR).put_leased(keys::COLLECTOR, "", session.lease());

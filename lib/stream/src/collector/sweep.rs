@@ -4,6 +4,7 @@
 //! session has ended, or has passed it, can never gain a span. Only then is the index searched for those it has.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt};
 use geminga_meta::logs::{SESSIONS_PREFIX, SPANS_PREFIX};
@@ -14,6 +15,7 @@ use geminga_objects::Listed;
 use super::Collector;
 use crate::{Bounds, Error, LogId, Place, Span, keys};
 
+const LIST_TIMEOUT: Duration = Duration::from_secs(300);
 const DELETES_IN_FLIGHT: usize = 16;
 
 #[derive(Default)]
@@ -27,7 +29,8 @@ impl Collector {
     pub async fn sweep(&self) -> Result<(), Error> {
         let (meta, objects) = (&self.index.meta, self.wal.objects());
         // Ledgers are freed even while the object store is away.
-        let listed = objects.list(self.wal.folder()).await;
+        let late = |_| geminga_objects::Error::Retry(format!("no listing within {LIST_TIMEOUT:?}"));
+        let listed = tokio::time::timeout(LIST_TIMEOUT, objects.list(self.wal.folder())).await.map_err(late).flatten();
         let ledgers = numbers(meta.scan(Range::prefix(keys::LEDGERS_PREFIX)).await?)?;
         let marks = numbers(meta.scan(Range::prefix(SESSIONS_PREFIX)).await?)?;
         let used = self.prune_spans().await?;

@@ -21,7 +21,6 @@ use crate::batch::Checked;
 use crate::metrics::Metrics;
 use crate::{Config, Error, LogId, Parts, Place, Wal, WalKind, now_ms};
 use flush::Flush;
-pub(crate) use objects::check_store;
 
 /// Of all that is queued, being stored or being committed.
 const MAX_PENDING_BYTES: u32 = 128 << 20;

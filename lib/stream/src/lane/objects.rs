@@ -3,15 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use futures::stream::FuturesOrdered;
 use futures::{FutureExt, StreamExt, TryFutureExt};
-use geminga_meta::{Meta, Session, Txn};
+use geminga_meta::{Meta, Session};
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
 use super::{Flush, RETRY_INTERVAL, Stored, open_session};
-use crate::{Error, Object, Place, Wal, keys};
+use crate::{Error, Object, Place, Wal};
 
 /// A put that hangs is made again after this, and then after twice as long each time.
 const FIRST_PATIENCE: Duration = Duration::from_secs(5);
@@ -31,7 +30,7 @@ pub(super) async fn store(meta: Meta, wal: Wal, mut flushes: mpsc::Receiver<Flus
         // While the metastore is away the session is not fresh, but it may well live on.
         let usable = match session.take().filter(|it| it.ended().now_or_never().is_none()) {
             Some(session) => Ok(session),
-            None => check_store(&meta, &wal).and_then(|()| open_session(&meta)).await,
+            None => wal.check_store(&meta).and_then(|()| open_session(&meta)).await,
         };
         match usable {
             Ok(usable) => {
@@ -62,28 +61,6 @@ async fn upload(wal: &Wal, flush: Flush, session: Arc<Session>, number: u64) -> 
                 tracing::warn!("the object store has not taken {name} within {patience:?}, and is asked again");
                 patience = (patience * 2).min(MAX_PATIENCE);
             }
-        }
-    }
-}
-
-/// A broker with a store of its own would acknowledge records that no other can read. So the first to write leaves an
-/// object, which the metastore names, and every other must find it.
-pub(crate) async fn check_store(meta: &Meta, wal: &Wal) -> Result<(), Error> {
-    let objects = wal.objects();
-    loop {
-        if let Some(known) = meta.get(keys::STORE).await? {
-            let name = String::from_utf8_lossy(&known.value);
-            return objects.get(&name).await.map(drop).map_err(|cause| match Error::from(cause) {
-                Error::Gone(_) => {
-                    Error::Invalid(format!("this node's object store is not the cluster's, which has {name}"))
-                }
-                cause => cause,
-            });
-        }
-        let name = format!("identity/{}", uuid::Uuid::new_v4());
-        objects.put(&name, Bytes::from(wal.folder().to_owned())).await?;
-        if meta.commit(Txn::new().if_absent(keys::STORE).put(keys::STORE, name.clone())).await?.committed().is_none() {
-            objects.delete(&name).await?;
         }
     }
 }

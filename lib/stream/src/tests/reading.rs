@@ -88,8 +88,11 @@ async fn a_damaged_object_is_an_error_for_its_own_records_only() {
     for n in 0..3 {
         send(&a, &topic, plain([n])).await.unwrap();
     }
-    rig.store.held.lock().iter_mut().filter(|(name, _)| name.starts_with("wal/")).nth(1).unwrap().1.truncate(30);
-    let fresh = rig.broker("b").await;
-    let read = async |from| fresh.reader().read(topic.log(0), from, 1 << 20).await.map(|it| it.end);
-    assert!(matches!((read(0).await, read(1).await, read(2).await), (Ok(1), Err(Error::Corrupt(_)), Ok(3))));
+    let (name, whole) = rig.store.held.lock().clone().into_iter().nth_back(1).unwrap();
+    for damaged in [whole.slice(..30), [&whole[..whole.len() - 2], b"\x09\0"].concat().into()] {
+        rig.store.held.lock().insert(name.clone(), damaged);
+        let fresh = rig.broker("b").await;
+        let read = async |from| fresh.reader().read(topic.log(0), from, 1 << 20).await.map(|it| it.end);
+        assert!(matches!((read(0).await, read(1).await, read(2).await), (Ok(1), Err(Error::Corrupt(_)), Ok(3))));
+    }
 }

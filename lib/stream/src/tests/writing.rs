@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use futures::future::join_all;
-use geminga_meta::logs::SESSIONS_PREFIX;
+use geminga_meta::logs::{Append, Kind, MAX_PRODUCERS, Run, SESSIONS_PREFIX};
 use geminga_meta::{Range, Txn};
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
@@ -122,8 +122,26 @@ async fn a_topic_made_again_is_empty_and_its_old_producers_go_on() {
     assert_eq!(send(&a, &old, plain([9])).await, Err(Error::NotFound));
     assert_eq!(send(&a, &new, sequenced(young, 0, 1, [9])).await, Err(Error::OutOfOrder));
     assert_eq!(send(&a, &new, sequenced(id, 0, 2, [1])).await, Ok(0));
+    let other = create(&a, "other", 1, &[]).await;
+    assert_eq!(send(&a, &other, sequenced(id, 0, 1, [9])).await, Err(Error::OutOfOrder));
     // To call it a duplicate would acknowledge what was never stored.
     assert_eq!(send(&a, &new, sequenced(id, 0, 1, [9])).await, Err(Error::OutOfOrder));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_crowd_of_new_producers_does_not_displace_a_busy_old_one() {
+    let rig = Rig::start().await;
+    let a = rig.broker("a").await;
+    let topic = create(&a, "t", 1, &[]).await;
+    let append = async |stored_ms, producers: std::ops::Range<u64>| {
+        let batches = producers.flat_map(|id| sequenced(id, 0, 0, [0]).batches).collect();
+        let runs = vec![Run { topic: topic.id, stored_ms, batches, ..Run::default() }];
+        let lease = a.meta().grant(SECOND).await.unwrap().0;
+        a.meta().append(Append { lease, runs, ..Append::default() }).await.unwrap()[0].kind()
+    };
+    let full = 1 + u64::from(MAX_PRODUCERS);
+    assert_eq!([append(1, 2..full).await, append(2, 1..2).await, append(3, full..full + 5).await], [Kind::Stored; 3]);
+    assert_eq!([append(4, 1..2).await, append(4, 2..3).await], [Kind::Repeated, Kind::Stored]);
 }
 
 /// Three producers retry through any broker, while sessions are revoked, bookies and the store fail, and the

@@ -11,6 +11,7 @@ use tokio::sync::Semaphore;
 
 use crate::{Error, Place};
 
+/// Of objects, and as many of entries, so that a stalled store holds up no read from bookies.
 const MAX_FETCHES: usize = 32;
 /// What an item counts for, besides its bytes.
 const ITEM_BYTES: usize = 256;
@@ -19,7 +20,7 @@ type Fetch = Shared<BoxFuture<'static, Result<Bytes, Error>>>;
 
 pub(super) struct Cache {
     state: Arc<Mutex<State>>,
-    fetches: Arc<Semaphore>,
+    fetches: [Arc<Semaphore>; 2],
 }
 
 #[derive(Default)]
@@ -34,7 +35,7 @@ struct State {
 impl Cache {
     pub fn new(max_bytes: usize) -> Self {
         let state = Arc::new(Mutex::new(State { max_bytes, ..State::default() }));
-        Self { state, fetches: Arc::new(Semaphore::new(MAX_FETCHES)) }
+        Self { state, fetches: [(); 2].map(|()| Arc::new(Semaphore::new(MAX_FETCHES))) }
     }
 
     pub fn has(&self, place: &Place) -> bool {
@@ -55,7 +56,7 @@ impl Cache {
         if let Some(found) = found {
             return found.await;
         }
-        let permit = self.fetches.clone().acquire_owned().await;
+        let permit = self.fetches[usize::from(matches!(place, Place::Entry(..)))].clone().acquire_owned().await;
         let shared = {
             let (mut state, later, key) = (self.state.lock(), self.state.clone(), place.clone());
             let task = async move {

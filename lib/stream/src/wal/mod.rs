@@ -1,6 +1,7 @@
 //! The WAL's bytes: objects, and entries of ledgers. Each is a magic number, and then batches as they were sent.
 
 mod cache;
+mod identity;
 
 use std::sync::{Arc, OnceLock};
 
@@ -144,9 +145,10 @@ impl Wal {
         Self::split(span, whole.slice(span.at.min(end) as usize..end as usize))
     }
 
-    /// A batch's own checksum covers all of it but its length, which this checks against the index.
+    /// Not every consumer verifies checksums. They do not cover a batch's length, which the index vouches for.
     fn split(span: &Span, bytes: Bytes) -> Result<Vec<Batch>, Error> {
         let batches = batch::split(bytes, span.start).ok().filter(|it| it.last().map(Batch::end) == Some(span.end));
+        let batches = batches.filter(|batches| batches.iter().all(Batch::matches_checksum));
         batches.ok_or_else(|| Error::Corrupt(format!("{:?} is damaged at byte {}", span.place, span.at)))
     }
 }

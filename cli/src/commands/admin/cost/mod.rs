@@ -71,7 +71,8 @@ pub async fn run(Args { over, prices, show_prices, cluster, admin }: Args) -> an
 
 fn read(path: Option<&Path>) -> anyhow::Result<Prices> {
     let Some(path) = path else { return Prices::parse(Prices::DEFAULT).map_err(anyhow::Error::msg) };
-    let text = File::open(path).map_err(|cause| Invalid(cause.to_string())).and_then(|it| read_text(it, MAX_PRICES_BYTES));
+    let text =
+        File::open(path).map_err(|cause| Invalid(cause.to_string())).and_then(|it| read_text(it, MAX_PRICES_BYTES));
     text.map_err(|cause| cause.0).and_then(|text| Prices::parse(&text)).map_err(|cause| {
         anyhow!("cannot use the prices in {}: {cause}; start from `geminga cost --show-prices`", path.display())
     })
