@@ -92,12 +92,12 @@ pub struct Span {
     /// The highest timestamp in this span alone.
     pub max_time_ms: i64,
     pub place: Place,
-    /// The position of its first byte in an object or an entry, or of its first row in a file.
+    /// The position of its first byte in an object or an entry, or the size of a file.
     pub at: u64,
 }
 
 impl Span {
-    /// The span that stands for these consecutive ones once their records are in a file, from the row `at` on.
+    /// The span that stands for these consecutive ones once their records are in a file of `at` bytes.
     pub fn in_file(spans: &[Self], file: &str, at: u64) -> Option<Self> {
         Some(Self {
             start: spans.first()?.start,
