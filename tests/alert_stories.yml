@@ -8,6 +8,9 @@ all is well:
     'geminga_autorecovery_auditor{cluster="c"}': "1x120"
     'geminga_autorecovery_auditor{cluster="c",instance="other"}': "0x120"
     'geminga_metastore_is_leader{cluster="c"}': "1x120"
+    'geminga_compactor_leader{cluster="c"}': "1x120"
+    'geminga_compactor_leader{cluster="c",instance="other"}': "0x120"
+    'geminga_compactor_lag_seconds{cluster="c"}': "20x120"
     'geminga_ready{cluster="c"}': "1x120"
     'bookie_SERVER_STATUS{cluster="c"}': "1x120"
     'bookie_available_bytes{cluster="c"}': "100000-1x120"
@@ -149,3 +152,12 @@ the object store refuses everything:
     'geminga_object_failures_total{op="put"}': "0x100 300+300x19"
     'geminga_stream_pending_bytes{wal="objects"}': "0x100 900x19"
     'geminga_stream_flushes_total{wal="objects"}': "0+300x100 30000x19"
+every compactor is gone:
+  firing: [GemingaNodeDown, GemingaNoCompactor]
+  series:
+    'up{cluster="c",job="compactor"}': "1x100 0x19"
+a table cannot be committed:
+  firing: [GemingaCompactionFailing, GemingaTablesLagging]
+  series:
+    'geminga_compactor_failing_topics{cluster="c"}': "0x90 1x29"
+    'geminga_compactor_lag_seconds{cluster="c"}': "0x90 60+60x29"

@@ -148,3 +148,17 @@ def test_one_broker_has_the_clusters_series_and_another_takes_over(tmp_path):
         kafka.produce(region.kafka_bootstrap, "clicks", kafka.numbered(2), **options)
         until("it counts only what is new", lambda: having("geminga_stream_in_records_total", 2))
         assert region.ask("status")["streams"]["records"] == 11
+
+
+def test_after_a_migration_only_the_new_cluster_answers_and_reports(region):
+    namespace = region.new_namespace()
+    commit(region, filled(region, namespace, [6]), "billing", {0: 2})
+    source = region.move(namespace)
+    [old], [new] = (region.nodes(role="broker", cluster=it) for it in [source, region.home(namespace)])
+    until("it has the lag", lambda: scrape(new["http_url"]).sum("geminga_stream_group_lag", namespace=namespace) == 4)
+    until(
+        "the other has nothing", lambda: f'namespace="{namespace}",topic="clicks"' not in scrape(old["http_url"]).text
+    )
+    with region.directly(source) as former:
+        streams(former, "set", f"{namespace}/clicks", "--partitions", 2)
+    assert [it["end_offset"] for it in streams(region, "show", f"{namespace}/clicks")["offsets"]] == [6, 0]

@@ -10,7 +10,7 @@ import pytest
 
 from rig.binary import geminga, refusal, spare_ports
 
-ROLES = ["metastore", "bookie", "broker", "autorecovery", "lookup"]
+ROLES = ["metastore", "bookie", "broker", "autorecovery", "compactor", "lookup"]
 TOKEN, ZONE = ("PUT", "/latest/api/token"), ("GET", "/latest/meta-data/placement/availability-zone")
 
 

@@ -183,6 +183,29 @@ groups:
         annotations:
           summary: "The group {{ $labels.group }} is over 15 minutes behind on {{ $labels.namespace }}/{{ $labels.topic }}"
           description: "Its consumers are gone, slow or stuck. `geminga streams group` shows on which partitions."
+      - alert: GemingaNoCompactor
+        expr: |
+          max by (cluster) (geminga_compactor_leader) == 0
+          or max by (cluster) (up{job="compactor"}) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "No compactor leads"
+          description: "Tables stand still, and the WAL's index grows in the metastore. Start a compactor."
+      - alert: GemingaCompactionFailing
+        expr: max by (cluster) (geminga_compactor_failing_topics) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} topics cannot be compacted"
+          description: "The leading compactor's log names them, and `geminga table show` has a table's cause."
+      - alert: GemingaTablesLagging
+        expr: max by (cluster) (geminga_compactor_lag_seconds) > 300
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Records wait over five minutes to be in their table"
+          description: "Add compactors, or raise --compaction-workers."
   - name: geminga-geo
     rules:
       - alert: GemingaReplicationLinkDown
