@@ -48,9 +48,11 @@ def whole(records):
     return sorted((it.partition(), it.offset(), it.key(), it.value(), it.headers(), it.timestamp()) for it in records)
 
 
-@pytest.mark.parametrize("store", ["directory", "s3"])
-def test_tables_hold_what_consumers_read_from_enabling_to_deletion(store, request, tmp_path):
-    s3 = request.getfixturevalue("s3") if store == "s3" else None
+def test_tables_on_s3_hold_what_consumers_read_from_enabling_to_deletion(tmp_path, s3):
+    from_enabling_to_deletion(tmp_path, s3)
+
+
+def from_enabling_to_deletion(tmp_path, s3=None):
     flags = [*BRISK, *COLLECTING, "--snapshot-life", "2s", *(s3.flags if s3 else [])]
     with closing(Standalone(tmp_path, *flags)) as server:
         server.wait()
@@ -201,8 +203,10 @@ def test_the_commands_list_disable_and_refuse(server):
     assert "50ms" in refusal("standalone", "--data-dir", server.data_dir / "unused", "--compaction-interval", "0s")
 
 
-def test_our_catalog_serves_a_table_to_those_who_may_consume_it(secure_server):
+def test_our_catalog_serves_a_table_to_those_who_may_consume_it(secure_server, monkeypatch):
     server = secure_server
+    # Where it is set, this variable overrides the authority that PyIceberg is given.
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", server.ca)
     server.start(*BRISK)
     server.furnish("shop", ["standalone"])
     options = server.sasl("shop-admin", "shop/orders")

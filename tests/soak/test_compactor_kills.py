@@ -10,6 +10,7 @@ from rig import kafka
 from rig.probes import metrics
 from rig.tables import Tables
 from rig.waiting import scaled, until
+from test_tables import from_enabling_to_deletion
 
 pytestmark = pytest.mark.soak
 
@@ -68,6 +69,10 @@ def test_every_record_is_once_in_the_topic_and_in_both_tables(store, request, ne
     tables.until_they_hold(kept)
     consumed = kafka.read(bootstrap, topic, len(kept), partitions=range(4))
     tables.until_they_hold(consumed)
+
+
+def test_tables_in_a_directory_hold_what_consumers_read_from_enabling_to_deletion(tmp_path):
+    from_enabling_to_deletion(tmp_path)
 
 
 def test_a_record_is_queryable_within_a_minute_by_default(own_server):
