@@ -219,6 +219,13 @@ def test_our_catalog_serves_a_table_to_those_who_may_consume_it(secure_server, m
         token = {"token": server.token(role)} if role else {}
         return load_catalog("ours", uri=f"{server.admin_url}/iceberg/shop/orders", ssl={"cabundle": server.ca}, **token)
 
+    kafka.create_topic(server.kafka_bootstrap, name="sales-partition-0", **options)
+    server.admin("POST", "persistent/shop/orders/sales/permissions/narrow", ["consume"])
+    for path in ["iceberg/shop/orders/v1/namespaces/orders/tables/%s", "admin/v2/persistent/shop/orders/%s/table"]:
+        # The grant of one stream topic is not that of another whose name looks like its partition's.
+        for topic, status in [("sales", 200), ("sales-partition-0", 403)]:
+            assert server.request("GET", f"../../{path % topic}", role="narrow").status_code == status
+
     reader = catalog("reader")
     assert (reader.list_namespaces(), reader.list_tables("orders")) == ([("orders",)], [("orders", "sales")])
     until("it has the row", lambda: reader.load_table("orders.sales").scan().to_arrow()["value"].to_pylist() == [b"a"])

@@ -22,6 +22,8 @@ pub(super) enum Rule {
     TopicUser,
     /// The same, on a stream topic.
     StreamUser,
+    /// Whoever may consume it.
+    StreamConsumer,
     /// Whoever may consume on the topic, with the route's subscription if it names one.
     Consumer,
     /// Whoever may produce or consume on the topic of the registry's subject; without a subject, in the namespace.
@@ -54,7 +56,7 @@ const OF_TOPIC: Rows = &[
     ("/subscription/{subscription}/expireMessages/{seconds}", Consumer, Consumer),
     ("/ /all_subscription/expireMessages/{seconds} /createMissedPartitions /offload", TenantAdmin, TenantAdmin),
     ("/terminate /terminate/partitions /trim /truncate /unload", TenantAdmin, TenantAdmin),
-    ("/table /table/{format}", TopicUser, TenantAdmin),
+    ("/table /table/{format}", StreamUser, TenantAdmin),
     ("/policies /backlogQuotaMap /permissions/{role}", TenantAdmin, TenantAdmin),
 ];
 
@@ -108,7 +110,7 @@ const RULES: &[(&str, Rows)] = &[
         super::iceberg::CATALOG,
         &[
             ("/config /namespaces /namespaces/{schema} /namespaces/{schema}/tables", NamespaceUser, Superuser),
-            ("/namespaces/{schema}/tables/{topic}", Consumer, Superuser),
+            ("/namespaces/{schema}/tables/{topic}", StreamConsumer, Superuser),
         ],
     ),
     ("/admin/v2/namespaces/{tenant}", &[("/", TenantAdmin, Superuser)]),
@@ -154,7 +156,7 @@ impl Rule {
             TenantAdmin => "tenant-admin",
             NamespaceUser => "namespace-user",
             TopicUser | StreamUser => "topic-user",
-            Consumer => "consumer",
+            Consumer | StreamConsumer => "consumer",
             SubjectUser => "subject-user",
             SubjectProducer => "subject-producer",
         }
@@ -163,6 +165,7 @@ impl Rule {
     /// Names are read as the route will read them. One that is not valid is refused by it, to its tenant's admins.
     fn need(self, call: &Call) -> Need {
         let topic = || call.topic_in(call.namespace_name().ok()?).ok();
+        let stream = || Some(granted_as(&call.namespace_name().ok()?, call.part("topic")));
         let subscription = || Some(decode_form(call.part("subscription"))).filter(|name| !name.is_empty());
         let need = match self {
             Authenticated => Some(Need::Authenticated),
@@ -170,7 +173,8 @@ impl Rule {
             TenantAdmin => None,
             NamespaceUser => call.namespace_name().ok().map(Need::Namespace),
             TopicUser => topic().map(Need::Lookup),
-            StreamUser => call.namespace_name().ok().map(|it| Need::Lookup(granted_as(&it, call.part("topic")))),
+            StreamUser => stream().map(Need::Lookup),
+            StreamConsumer => stream().map(|topic| Need::Consume(topic, None)),
             Consumer => topic().map(|topic| Need::Consume(topic, subscription())),
             SubjectUser => registry::need_to_read(call, registry::subject_of(call).as_deref()),
             SubjectProducer => registry::topic_of(call, call.part("subject")).map(Need::Produce),

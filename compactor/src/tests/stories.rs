@@ -99,3 +99,15 @@ async fn a_broken_topic_holds_up_no_other_and_a_sealed_one_is_left_alone() {
     world.until_tables_hold(&broken, &held).await;
     until("no error is shown", async || error().await.is_empty()).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_longest_name_has_a_dead_letter_topic_of_its_own() {
+    let world = World::start().await;
+    let (_compactor, topic) = (world.compactor().await, world.topic(&format!("{}-dlq", "t".repeat(245)), 1).await);
+    world.give_schema(&topic).await;
+    world.enable(&topic).await;
+    world.until_tables_hold(&topic, &world.send(&topic, 0, vec![b"junk".to_vec()]).await).await;
+    let name = format!("{}-{:x}-dlq", "t".repeat(200), topic.id);
+    let letters = world.broker.catalog().find(&namespace(), &name).await.unwrap();
+    assert_eq!(world.consumed(&letters).await.into_values().collect::<Vec<_>>(), [b"junk"]);
+}

@@ -9,6 +9,7 @@ use tokio::time::Instant;
 
 use super::{Table, Visit};
 use crate::Error;
+use crate::board::LEADER_KEY;
 use crate::schedule::Ending;
 
 const DELETIONS_IN_FLIGHT: usize = 8;
@@ -160,7 +161,13 @@ impl Visit {
         }
         let is_last = objects.len() <= MAX_DELETIONS;
         objects.truncate(MAX_DELETIONS);
-        self.delete(objects.into_iter().map(|it| it.name).collect()).await?;
+        for few in objects.chunks(DELETIONS_IN_FLIGHT) {
+            // A later table of this id has some of the same names, so a leader that has stood still must not go on.
+            if self.shared.meta.get(LEADER_KEY).await?.is_none_or(|it| it.version != self.term.version) {
+                return Err(Error::Superseded);
+            }
+            self.delete(few.iter().map(|it| it.name.clone()).collect()).await?;
+        }
         if is_last {
             self.commit(self.table.id.finish_dropping()).await?;
             self.table.contents = Default::default();

@@ -12,8 +12,8 @@ use super::{Job, STEP_TIMEOUT, within};
 use crate::Error;
 
 const SUFFIX: &str = "-dlq";
-/// So that the name is one that a topic may have.
-const MAX_STEM_BYTES: usize = 245;
+/// A name that leaves no room for the suffix is cut to this, and followed by the topic's id.
+const CUT_NAME_CHARS: usize = 200;
 const BATCH_BYTES: usize = 256 << 10;
 /// The letter for a record that is larger, or has more headers, only says where the record is.
 const MAX_COPIED_BYTES: usize = 8 << 20;
@@ -84,10 +84,9 @@ impl<'a> Letters<'a> {
 
 /// It comes with default settings, whatever it has, so that letters go to objects: a compactor writes no ledger.
 async fn find_or_create(Job { shared, namespace, task, .. }: &Job<'_>) -> Result<Arc<Topic>, Error> {
-    let stem = &task.name[..task.name.floor_char_boundary(MAX_STEM_BYTES)];
-    let (name, catalog) = (format!("{stem}{SUFFIX}"), shared.streams.catalog());
-    if name == task.name {
-        return Err(Error::Failed("the topic's name is too long for it to have a dead-letter topic".into()));
+    let (mut name, catalog) = (format!("{}{SUFFIX}", task.name), shared.streams.catalog());
+    if stream::check_name(&name).is_err() {
+        name = format!("{:.CUT_NAME_CHARS$}-{:x}{SUFFIX}", task.name, task.topic);
     }
     catalog.catch_up().await;
     if catalog.get(namespace, &name).is_none() {
