@@ -9,6 +9,8 @@ from confluent_kafka.admin import ConfigResource
 from rig import kafka
 from rig.kafka_traffic import KafkaTraffic
 from rig.region import SMALL, give_store, running
+from rig.registry import Serde, client, order
+from rig.tables import Tables
 from rig.waiting import until
 
 
@@ -17,8 +19,10 @@ def signed_in(region):
     return namespace, kafka.signed_in(namespace)
 
 
-def files(folder):
-    return [path for path in folder.glob("wal/**/*") if path.is_file() and path.stat().st_size > 100]
+def files(store, kind=""):
+    """Of a kind of data, such as `/wal/` or `.parquet`."""
+    names = (f"{folder}/{name}" for folder, _, names in os.walk(store) for name in names)
+    return [name for name in names if kind in name and "/identity/" not in name]
 
 
 def facts(records):
@@ -62,7 +66,8 @@ def test_an_abort_leaves_the_clients_where_they_were(region):
 
 
 def test_everything_arrives_in_another_store_and_the_first_is_freed(tmp_path):
-    with running(tmp_path, *SMALL, "--set", "broker.stream-collect-interval=200ms") as region:
+    brisk = ["broker.stream-collect-interval=200ms", "compactor.compaction-interval=200ms"]
+    with running(tmp_path, *SMALL, *(f"--set={flag}" for flag in brisk)) as region:
         (namespace, login), bootstrap = signed_in(region), region.kafka_bootstrap
         topic = kafka.create_topic(bootstrap, 2, config={"retention.ms": "86400000"}, **login)
         sent = [
@@ -73,16 +78,28 @@ def test_everything_arrives_in_another_store_and_the_first_is_freed(tmp_path):
         admin = kafka.make_admin(bootstrap, **login)
         kafka.outcome(admin.delete_records([TopicPartition(topic, 0, 33)]))
 
+        orders = kafka.create_topic(bootstrap, **login)
+        table = Tables(region, f"{namespace}/{orders}").enable("iceberg")
+        serde = Serde("avro", orders, lambda: client(region.admin_url, namespace))
+        kafka.produce(bootstrap, orders, [serde.write(order("avro", n)) for n in range(5)], **login)
+        until("the source has it all in Parquet", lambda: not files(region.dir / "objects", "/wal/"))
+
         planned = region.layout()
         give_store(region, planned, "c2", None)
         assert "c2 has no object store" in region.refusal("migrate", "start", namespace, "--to", "c2")
         give_store(region, planned, "c2", tmp_path / "second")
         region.move(namespace)
         assert files(region.dir / "objects")
-        assert files(tmp_path / "second")
         region.ask("migrate", "finalize", namespace)
         until("the source's objects are freed", lambda: not files(region.dir / "objects"))
         region.kill(region.nodes(cluster="c1"))
+
+        kafka.produce(bootstrap, orders, [serde.write(order("avro", 5))], **login)
+        records = enumerate(kafka.read(bootstrap, orders, 6, **login))
+        assert all(serde.reads(record.value(), order("avro", n)) for n, record in records)
+        until("the target has made the table", lambda: table.show()["rows"] == 6)
+        until("it has typed rows", lambda: table.rows("iceberg", "_offset", "id") == [(n, n) for n in range(6)])
+        assert "/second/" in table.show()["iceberg_metadata"]
 
         kept = [record for record in consumed if record.partition() == 1 or record.offset() >= 33]
         assert facts(kafka.read(bootstrap, topic, 167, (0, 1), **login)) == facts(kept)
