@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -22,6 +22,9 @@ use crate::catalog::any_topic;
 use crate::quotas::{Direction, StreamRates};
 use crate::service::Shared;
 
+/// One request can name thousands of topics that it is denied.
+const MAX_REFRESHES_A_SECOND: u32 = 16;
+
 pub(super) struct Door(pub Arc<Shared>);
 
 pub(super) struct Visitor {
@@ -29,6 +32,8 @@ pub(super) struct Visitor {
     namespace: NamespaceName,
     pass: Pass,
     rates: Mutex<StreamRates>,
+    /// How many there have been since when.
+    refreshes: Mutex<(Instant, u32)>,
     /// By direction: whether it has waited for what was owed when it came.
     has_queued: [AtomicBool; 2],
 }
@@ -55,7 +60,14 @@ fn refusal(error: geminga_topic::Error) -> Refusal {
 
 impl Visitor {
     pub fn new(shared: Arc<Shared>, namespace: NamespaceName, pass: Pass) -> Self {
-        Self { shared, namespace, pass, rates: Mutex::default(), has_queued: Default::default() }
+        Self {
+            shared,
+            namespace,
+            pass,
+            rates: Mutex::default(),
+            has_queued: Default::default(),
+            refreshes: Mutex::new((Instant::now(), 0)),
+        }
     }
 
     /// The cluster that serves the namespace, if it is another. Only who has rights here learns whether it exists.
@@ -81,7 +93,9 @@ impl Visitor {
         if check(self.rights()).is_ok() {
             return Ok(());
         }
-        self.shared.refresh().await;
+        if self.may_refresh() {
+            self.shared.refresh().await;
+        }
         let Err(Denied(reason)) = check(self.rights()) else { return Ok(()) };
         // The grants have left with the namespace, and clients give up for good when they are refused.
         if self.shared.streams_abroad(&self.namespace).await.map_err(refusal)?.is_some() {
@@ -89,6 +103,15 @@ impl Visitor {
         }
         self.pass.note_denial(&action(), &reason);
         Err(Refusal::Denied(reason))
+    }
+
+    fn may_refresh(&self) -> bool {
+        let (since, count) = &mut *self.refreshes.lock();
+        if since.elapsed() >= Duration::from_secs(1) {
+            (*since, *count) = (Instant::now(), 0);
+        }
+        *count = count.saturating_add(1);
+        *count <= MAX_REFRESHES_A_SECOND
     }
 
     /// Otherwise a client would escape its pause by connecting again, as one does whose request times out.

@@ -26,6 +26,8 @@ use crate::{Act, Traffic};
 const TURN: Duration = Duration::from_millis(1);
 /// An answer takes more memory than naming a partition does, so only this many may be named without a batch.
 const MAX_EMPTY_PARTS: usize = 16;
+/// Further partitions that fail get only a code, so that an answer is about as small as its request.
+const MAX_MESSAGES: usize = 32;
 
 /// One partition's batches, in the engine's queue.
 struct Queued {
@@ -60,7 +62,7 @@ pub(crate) fn begin(cx: Context, frame: Frame) -> BoxFuture<'static, Result<Work
                 response.responses.push(topic);
             }
             cx.local.metrics.produce_latency.observe(failure.is_none(), arrived.elapsed(), 1);
-            reply(&frame, acks, &response, failure.as_ref())
+            reply(&frame, acks, response, failure.as_ref())
         };
         Ok(work.boxed())
     })
@@ -72,7 +74,7 @@ pub(crate) fn refuse(frame: &Frame, fault: &Fault) -> Result<Reply, Hangup> {
         let partitions = topic.partition_data.iter().map(|partition| failed(fault).with_index(partition.index));
         TopicProduceResponse::default().with_name(topic.name).with_partition_responses(partitions.collect())
     });
-    reply(frame, request.acks, &ProduceResponse::default().with_responses(topics.collect()), Some(fault))
+    reply(frame, request.acks, ProduceResponse::default().with_responses(topics.collect()), Some(fault))
 }
 
 fn decode(frame: &Frame) -> Result<ProduceRequest, Hangup> {
@@ -157,11 +159,13 @@ fn failed(fault: &Fault) -> PartitionProduceResponse {
 }
 
 /// With `acks=0` there is no response, and hanging up is the only way to tell of a failure.
-fn reply(frame: &Frame, acks: i16, response: &ProduceResponse, failure: Option<&Fault>) -> Result<Reply, Hangup> {
+fn reply(frame: &Frame, acks: i16, mut response: ProduceResponse, failure: Option<&Fault>) -> Result<Reply, Hangup> {
+    let partitions = response.responses.iter_mut().flat_map(|topic| &mut topic.partition_responses);
+    partitions.filter(|it| it.error_code != 0).skip(MAX_MESSAGES).for_each(|it| it.error_message = None);
     match (acks, failure) {
         (0, None) => Ok(Reply::default()),
         (0, Some(fault)) => Err(Hangup::Ended(format!("records that were sent with acks=0 are lost: {}", fault.text))),
-        _ => Reply::to(frame, response),
+        _ => Reply::to(frame, &response),
     }
 }
 

@@ -128,7 +128,8 @@ impl Streams {
     /// As [`Self::append`], for what [`Self::read`] gave in another cluster. No seal bars it, and no sequence is checked
     /// or remembered. Unless the log ends at `first`, the receipt is [`Error::Misplaced`].
     pub async fn import(&self, log: LogId, first: u64, stored_ms: u64, records: Bytes) -> Result<Receipt, Error> {
-        let records = Checked::copied(records, MAX_IMPORT_BYTES)?;
+        let checking = tokio::task::spawn_blocking(|| Checked::copied(records, MAX_IMPORT_BYTES));
+        let records = checking.await.map_err(|cause| Error::Retry(cause.to_string()))??;
         Ok(self.0.objects.queue(log, records, Origin::Copy { first, stored_ms }).await)
     }
 

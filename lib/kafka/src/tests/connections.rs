@@ -42,6 +42,15 @@ async fn produce_requests_in_flight_share_a_flush_and_are_answered_in_order() {
 }
 
 #[tokio::test]
+async fn only_the_first_failed_partitions_are_told_why() {
+    let (rig, mut request) = (Rig::start().await, produce(Bytes::from(vec![0; 61])));
+    request.topic_data[0].partition_data = vec![request.topic_data[0].partition_data[0].clone(); 1000];
+    let partitions = rig.connect().await.call(9, &request).await.responses.remove(0).partition_responses;
+    assert_eq!(partitions.iter().filter(|it| it.error_code != 0).count(), 1000);
+    assert_eq!(partitions.iter().filter(|it| it.error_message.is_some()).count(), 32);
+}
+
+#[tokio::test]
 async fn a_client_that_stalls_with_all_the_memory_makes_way() {
     let rig = Rig::with(Config { memory_bytes: 100_000, ..Config::default() }, Duration::ZERO, 1).await;
     let (mut staller, mut other) = (rig.connect().await, rig.connect().await);
