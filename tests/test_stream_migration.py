@@ -42,6 +42,32 @@ def test_a_namespace_moves_there_and_back_under_a_producer_and_a_group(region):
     assert len(traffic.assignments) == 1, "the group should need no rebalance"
 
 
+def test_a_quick_return_does_not_bring_a_groups_old_offsets_back(region):
+    (namespace, login), bootstrap = signed_in(region), region.kafka_bootstrap
+    topic = kafka.create_topic(bootstrap, **login)
+    for offset in (1, 2):
+        with closing(kafka.make_consumer(bootstrap, "group", **login)) as consumer:
+            consumer.commit(offsets=[TopicPartition(topic, 0, offset)], asynchronous=False)
+        region.move(namespace)
+    with closing(kafka.make_consumer(bootstrap, "group", **login)) as consumer:
+        assert [it.offset for it in consumer.committed([TopicPartition(topic, 0)])] == [2]
+
+
+def test_a_stream_topic_that_is_made_on_the_way_waits_for_a_store(own_region):
+    region, (namespace, login) = own_region, signed_in(own_region)
+    give_store(region, region.layout(), "c2", None)
+    region.consumer(f"persistent://{namespace}/other").close()
+    region.producer(f"persistent://{namespace}/other").send(os.urandom(500_000))
+    region.ask("migrate", "start", namespace, "--to", "c2", "--rate", "1KiB")
+    topic = kafka.create_topic(region.kafka_bootstrap, **login)
+    region.ask("migrate", "set", namespace, "--rate", "1GiB")
+    until("it says why it waits", lambda: "c2 has no object store" in (region.migration(namespace)["problem"] or ""))
+    assert region.home(namespace) == "c1"
+    admin = kafka.make_admin(region.kafka_bootstrap, **login)
+    kafka.outcome(admin.delete_topics([topic]))
+    assert (region.wait_ended(namespace), region.home(namespace)) == ("done", "c2")
+
+
 def test_an_abort_leaves_the_clients_where_they_were(region):
     (namespace, login), bootstrap = signed_in(region), region.kafka_bootstrap
     topic, large = (kafka.create_topic(bootstrap, 1, config=kafka.ON_BOOKIES, **login) for _ in range(2))

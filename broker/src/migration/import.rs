@@ -138,7 +138,7 @@ impl Shared {
     }
 
     async fn take_in(&self, task: &ImportRequest, pace: &Granted) -> Result<(), Error> {
-        if !task.stretches.is_empty() {
+        if !task.namespace.is_empty() {
             return self.take_in_streams(task, pace).await;
         }
         let topic: TopicName = task.topic.parse()?;

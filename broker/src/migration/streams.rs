@@ -23,7 +23,9 @@ impl Shared {
     }
 
     pub(super) async fn take_in_streams(&self, task: &ImportRequest, pace: &impl Pace) -> Result<(), Error> {
-        let (streams, source) = (self.streams_to_move()?, self.source_of(&task.namespace.parse()?, task).await?);
+        let way_out = |why| Error::Blocked(format!("{why}; or delete the stream topics of {}", task.namespace));
+        let streams = self.streams_to_move().map_err(way_out)?;
+        let source = self.source_of(&task.namespace.parse()?, task).await?;
         if task.stretches.len() > MAX_STRETCHES {
             return Err(Error::Blocked(format!("a broker copies {MAX_STRETCHES} partitions in one task")));
         }

@@ -9,7 +9,7 @@ mod survey;
 mod tests;
 mod transfer;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
@@ -49,7 +49,7 @@ pub struct Stretch {
 pub struct Errand<'a> {
     pub namespace: &'a NamespaceName,
     pub migration: u64,
-    /// At most [`MAX_STRETCHES`].
+    /// At most [`MAX_STRETCHES`]. With none, the broker only shows that it has an object store.
     pub stretches: &'a [Stretch],
     /// Clients are waiting, so the rate does not apply.
     pub is_tail: bool,
@@ -142,7 +142,16 @@ impl Crossing<'_> {
         prefixes.extend(topics.iter().map(|topic| topic_prefix(PRODUCERS_PREFIX, topic.id)));
         let mirror = |prefix: String| async move {
             let (source, target) = (self.source, &self.target.meta);
-            let (originals, copies) = tokio::try_join!(biased; read_all(source, &prefix), read_all(target, &prefix))?;
+            let (originals, mut copies) =
+                tokio::try_join!(biased; read_all(source, &prefix), read_all(target, &prefix))?;
+            if is_tail {
+                // A group's record is written even if it is the same. That fences a broker of the target which still
+                // has the group, and its old offsets, in memory from an earlier stay.
+                let records = format!("groups/{}/records/", self.namespace);
+                let renewed: BTreeSet<_> =
+                    originals.iter().map(|it| &it.key).filter(|key| key.starts_with(&records)).collect();
+                copies.retain(|copy| !renewed.contains(&copy.key));
+            }
             commit_all(target, guard, differences(originals, copies)).await
         };
         let mirroring = stream::iter(prefixes).map(mirror).buffer_unordered(CONCURRENT_TOPICS).try_collect::<()>();
@@ -159,7 +168,9 @@ impl Crossing<'_> {
         report(left.len());
         let (namespace, migration, at_once) = (self.namespace, self.migration, crew.topics_at_once());
         let mut errands = Vec::new();
-        for stretches in stretches.chunks(stretches.len().div_ceil(at_once).clamp(1, MAX_STRETCHES)) {
+        // Even an empty topic must not go to a cluster whose brokers could not serve it.
+        let probe = (topics > 0 && stretches.is_empty()).then_some(stretches);
+        for stretches in stretches.chunks(stretches.len().div_ceil(at_once).clamp(1, MAX_STRETCHES)).chain(probe) {
             let errand = Errand { namespace, migration, stretches, is_tail };
             errands.push(async move { crew.copy_streams(&self.target.address, errand).await.map(|()| stretches) });
         }

@@ -167,6 +167,16 @@ async fn a_log_moves_with_its_producers_and_only_what_is_new_moves_back() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_groups_record_has_a_new_version_when_it_comes_back_unchanged() {
+    let (region, key) = (Region::new().await, "groups/t/n/records/g");
+    let before = commit(&region.sites[0].meta, Txn::new().put(key, "same")).await.unwrap();
+    region.bring(1).await.unwrap();
+    region.bring(0).await.unwrap();
+    let after = region.sites[0].meta.get(key).await.unwrap().unwrap();
+    assert_eq!((after.version > before, after.value), (true, "same".into()));
+}
+
+#[tokio::test(start_paused = true)]
 async fn what_was_deleted_elsewhere_is_deleted_on_the_way_back() {
     for deleted in [4, 30] {
         let region = Region::new().await;
