@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use geminga_lake::FileWriter;
 use geminga_lake::table::{DataFile, Files, Part, day_of};
 use geminga_stream::{Bounds, Span};
 
@@ -111,7 +112,7 @@ pub fn rewrites(files: &Files, logs: &Logs, rules: &Rules) -> Vec<Vec<Arc<DataFi
 /// How many of the first files could be one: at least the first.
 fn joinable(files: &[Arc<DataFile>], logs: &Logs, rules: &Rules) -> usize {
     let (first, mut joined) = (&files[0], BTreeMap::<u32, Part>::new());
-    let (mut bytes, mut parts) = (0, 0);
+    let (mut bytes, mut parts, mut rows, mut width) = (0, 0, 0, 0);
     for (count, file) in files.iter().take(MAX_INPUTS).enumerate() {
         let mut fits = true;
         for part in live_parts(file, logs) {
@@ -121,6 +122,9 @@ fn joinable(files: &[Arc<DataFile>], logs: &Logs, rules: &Rules) -> usize {
             fits &= rules.retention_bytes.is_none_or(|limit| so_far.bytes <= limit / RETENTION_SHARE);
         }
         (bytes, parts) = (bytes + file.bytes, parts + file.parts.len());
+        // Every row gets the columns of the widest file, and they all add to the footer.
+        (rows, width) = (rows + file.rows, file.width.max(width));
+        fits &= rows <= FileWriter::max_rows(width);
         let age_ms = file.last_stored_ms.saturating_sub(first.first_stored_ms);
         fits &= rules.retention_ms.is_none_or(|limit| age_ms <= limit / RETENTION_SHARE);
         fits &= file.day == first.day && bytes <= rules.file_bytes;

@@ -1,6 +1,7 @@
 //! Compactors over an in-memory metastore and object store, on paused time.
 
 mod crashes;
+mod footers;
 mod fuse;
 mod offload;
 mod plans;

@@ -60,3 +60,15 @@ fn a_row_is_copied_a_few_times_and_no_merge_outlasts_retention() {
         assert!(files.values().all(|it| it.rows <= largest));
     }
 }
+
+#[test]
+fn many_narrow_rows_do_not_merge_with_a_wide_file() {
+    let rules = Rules { is_table: true, file_bytes: 64 << 20, retention_ms: None, retention_bytes: None, today: 1 };
+    let merges = |rows: u64, width| {
+        let (narrow, mut wide) = (file(0, rows), file(rows, rows + 1));
+        Arc::make_mut(&mut wide.1).width = width;
+        let logs = Logs::from([(0, Bounds { end: rows + 1, compacted: rows + 1, ..Bounds::default() })]);
+        rewrites(&Files::from([narrow, wide]), &logs, &rules).len()
+    };
+    assert_eq!([merges(2_000_000, 20), merges(2_000_000, 1000), merges(1000, 1000)], [1, 0, 1]);
+}

@@ -23,20 +23,22 @@ const WHOLE_SHARE: u64 = 8;
 const MAX_GROWTH: u64 = 2;
 
 /// The batches of each span, by its partition and its end.
-type Fetched = BTreeMap<(u32, u64), Vec<Batch>>;
+pub(crate) type Fetched = BTreeMap<(u32, u64), Vec<Batch>>;
 
 impl Job<'_> {
     pub(super) async fn convert(&self) -> Result<DataFile, Error> {
         let fetched = Arc::new(self.fetch().await?);
         let (schema, decoders) = self.learn(&fetched).await?;
-        let (writer, given) = (FileWriter::new(&schema, decoders, self.task.day)?, self.task.parts.clone());
+        let (day, given) = (self.task.day, self.task.parts.clone());
         let (input, max_bytes) = (fetched.clone(), self.shared.config.file_bytes.saturating_mul(MAX_GROWTH));
-        let (written, parts) = blocking(move || write(writer, &input, &given, max_bytes as usize)).await?;
+        let begin = move |columns: &TableSchema, decoders| FileWriter::new(columns, decoders, day);
+        let work = move || write(begin, (schema, decoders), &input, &given, max_bytes as usize);
+        let (written, columns, parts) = blocking(work).await?;
         if self.task.sends_letters {
             self.send_letters(&fetched, &written.undecodable).await?;
         }
         let owes_letters = !self.task.sends_letters && !written.undecodable.is_empty();
-        let mut file = self.store(written, parts).await?;
+        let mut file = self.store(written, &columns, parts).await?;
         file.owes_letters = owes_letters;
         self.shared.metrics.converted_bytes.inc_by(fetched.values().flatten().map(|it| it.size() as u64).sum());
         Ok(file)
@@ -146,26 +148,58 @@ fn with_strange_values(fetched: &Fetched, decoders: &Decoders) -> Result<Vec<Bat
     Ok(found)
 }
 
-/// Returns the parts that it took, which are fewer or shorter than those given if the file is full.
-fn write(
-    mut writer: FileWriter,
+/// Returns the file's columns, and the parts that it took, which are fewer or shorter than those given if it is full.
+///
+/// A file can only end where a span does. It ends before one that overflows its footer, and the next file has that
+/// span alone, without typed columns if need be.
+pub(crate) fn write(
+    begin: impl Fn(&TableSchema, Decoders) -> Result<FileWriter, geminga_lake::Error>,
+    (mut columns, mut decoders): (TableSchema, Decoders),
     fetched: &Fetched,
     given: &[Part],
     max_bytes: usize,
-) -> Result<(Written, Vec<Part>), Error> {
-    let mut taken = Vec::new();
+) -> Result<(Written, TableSchema, Vec<Part>), Error> {
+    let mut spans = Vec::new();
     for part in given {
-        let mut end = part.start;
-        for (&(_, span_end), batches) in fetched.range((part.partition, 0)..=(part.partition, u64::MAX)) {
-            if writer.rows() > 0 && writer.bytes() > max_bytes {
-                break;
-            }
-            for batch in batches.iter().filter(|batch| batch.end() > part.start) {
-                writer.push_batch(part.partition, &batch.unpack()?, part.start..part.end)?;
-            }
-            end = span_end;
-        }
-        taken.extend((end > part.start).then_some(Part { end, ..*part }));
+        let own = fetched.range((part.partition, part.start + 1)..=(part.partition, u64::MAX));
+        spans.extend(own.map(|(&(_, end), batches)| (Part { end, ..*part }, &batches[..])));
     }
-    Ok((writer.finish()?, taken))
+    loop {
+        let mut begun = 0;
+        let outcome = fill(begin(&columns, decoders.clone())?, &spans, max_bytes, &mut begun)?;
+        spans.truncate(begun);
+        match outcome {
+            Ok(written) => {
+                let parts = spans.chunk_by(|a, b| a.0.partition == b.0.partition).map(|it| it[it.len() - 1].0);
+                return Ok((written, columns, parts.collect()));
+            }
+            Err(geminga_lake::Error::Invalid(_)) if begun > 1 => spans.truncate(begun - 1),
+            Err(geminga_lake::Error::Invalid(why)) if columns != TableSchema::new() => {
+                tracing::warn!(%why, "a span's records keep their raw values, without typed columns");
+                (columns, decoders) = Default::default();
+            }
+            Err(cause) => return Err(cause.into()),
+        }
+    }
+}
+
+/// Counts the spans that it has begun. The inner error is the writer's.
+fn fill(
+    mut writer: FileWriter,
+    spans: &[(Part, &[Batch])],
+    max_bytes: usize,
+    begun: &mut usize,
+) -> Result<Result<Written, geminga_lake::Error>, Error> {
+    for (part, batches) in spans {
+        if writer.rows() > 0 && (writer.bytes() > max_bytes || writer.is_full()) {
+            break;
+        }
+        *begun += 1;
+        for batch in batches.iter().filter(|batch| batch.end() > part.start) {
+            if let Err(cause) = writer.push_batch(part.partition, &batch.unpack()?, part.start..part.end) {
+                return Ok(Err(cause));
+            }
+        }
+    }
+    Ok(writer.finish())
 }

@@ -1,6 +1,6 @@
 //! Takes tasks from the board, writes their files, and reports. A worker changes neither index nor table.
 
-mod convert;
+pub(crate) mod convert;
 mod letters;
 mod rewrite;
 
@@ -8,8 +8,8 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use geminga_lake::Written;
 use geminga_lake::table::{DataFile, Part, TableId};
+use geminga_lake::{TableSchema, Written};
 use geminga_meta::{KeyValue, LeaseId, Txn};
 use geminga_model::NamespaceName;
 use geminga_schema::Registry;
@@ -93,13 +93,13 @@ impl Job<'_> {
     }
 
     /// Stores a file, if it has exactly these parts.
-    async fn store(&self, written: Written, parts: Vec<Part>) -> Result<DataFile, Error> {
+    async fn store(&self, written: Written, columns: &TableSchema, parts: Vec<Part>) -> Result<DataFile, Error> {
         let rows: u64 = parts.iter().map(|part| part.end - part.start).sum();
         if rows != written.summary.rows || rows == 0 {
             return Err(Error::Failed(format!("a file has {} rows in place of {rows}", written.summary.rows)));
         }
         let mut file = DataFile::new(board::file_name(self.id), self.task.day, &written.summary);
-        file.parts = parts;
+        (file.parts, file.width) = (parts, columns.last_id() as u32);
         self.shared.objects.put(&self.table.object(self.shared.cluster.id, &file.name), written.bytes).await?;
         self.shared.metrics.written_bytes.inc_by(file.bytes);
         Ok(file)

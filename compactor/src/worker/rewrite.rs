@@ -50,7 +50,9 @@ impl Job<'_> {
             sources.push(Source { file: within(STEP_TIMEOUT, "reading a file", open).await?, group: None });
             pieces.extend(input.parts.iter().map(|part| ((part.partition, part.start), (index, *part))));
         }
-        let mut writer = FileWriter::new(&schema, Decoders::default(), self.task.day)?;
+        // Columns that the table has gained since would hold only nulls, and swell the footer.
+        let widest = sources.iter().map(|it| it.file.table()).max_by_key(|it| it.last_id()).unwrap_or(&schema).clone();
+        let mut writer = FileWriter::new(&widest, Decoders::default(), self.task.day)?;
         let (mut letters, mut parts) = (Letters::new(self), Vec::<Part>::new());
         for (index, mut part) in pieces.into_values() {
             match parts.last_mut().filter(|last| last.partition == part.partition) {
@@ -71,7 +73,7 @@ impl Job<'_> {
             }
         }
         letters.finish().await?;
-        let mut file = self.store(blocking(move || Ok(writer.finish()?)).await?, parts).await?;
+        let mut file = self.store(blocking(move || Ok(writer.finish()?)).await?, &widest, parts).await?;
         file.owes_letters = !self.task.sends_letters && self.task.inputs.iter().any(|it| it.owes_letters);
         Ok(file)
     }

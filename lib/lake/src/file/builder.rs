@@ -15,7 +15,7 @@ use crate::decode::Value;
 use crate::{Column, Type};
 
 /// What a cell counts for besides its text, even a null.
-const CELL_BYTES: usize = 12;
+pub(super) const CELL_BYTES: usize = 12;
 
 pub(super) fn fields<'a>(columns: impl IntoIterator<Item = &'a Column>) -> Fields {
     columns.into_iter().map(field).collect()
@@ -87,8 +87,9 @@ impl Builder {
     /// About how much memory a value would take here and in Parquet's writer.
     pub fn weigh(&self, value: &Value<'_>) -> usize {
         match (&self.cells, value) {
-            (Cells::Struct(inner), Value::Struct(_)) => {
-                inner.iter().enumerate().map(|(place, it)| it.weigh(value.at(place))).sum()
+            (Cells::Struct(inner), Value::Struct(cells)) => {
+                self.null_bytes
+                    + inner.iter().zip(cells).map(|(it, cell)| it.weigh(cell) - it.null_bytes).sum::<usize>()
             }
             (Cells::List(_, item), Value::List(items)) => {
                 self.null_bytes + items.iter().map(|it| item.weigh(it)).sum::<usize>()

@@ -13,12 +13,12 @@ use parquet::file::reader::{ChunkReader, Length};
 
 use super::legend::Legend;
 use super::{Rows, Run};
-use crate::Error;
 use crate::decode::Fault;
+use crate::{Error, TableSchema};
 
 /// The first request takes this much of the end, which is most footers whole.
 const TAIL_BYTES: u64 = 64 << 10;
-const MAX_FOOTER_BYTES: u64 = 128 << 20;
+pub(super) const MAX_FOOTER_BYTES: u64 = 128 << 20;
 
 pub struct FileReader {
     objects: Objects,
@@ -68,6 +68,11 @@ impl FileReader {
 
     pub fn name(&self) -> &str {
         &self.footer.name
+    }
+
+    /// The columns that it has.
+    pub fn table(&self) -> &TableSchema {
+        &self.footer.legend.table
     }
 
     pub fn runs(&self) -> &[Run] {

@@ -14,9 +14,10 @@ use parquet::basic::{Compression, ZstdLevel};
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use serde::{Deserialize, Serialize};
 
-use super::builder::{self, Builder};
+use super::builder::{self, Builder, CELL_BYTES};
 use super::legend::{Group, Legend};
 use super::plans::Plans;
+use super::reader::MAX_FOOTER_BYTES;
 use super::replay::Replay;
 use super::stats::Tally;
 use super::view::View;
@@ -27,12 +28,16 @@ use crate::{Cell, Decoders, Error, Record, TableSchema, Type, table_time_ms};
 
 /// A row group ends once its cells take this much memory. It is what a consumer's read fetches and decodes.
 const GROUP_BYTES: usize = 4 << 20;
+/// The same in a file that is full and cannot end yet, so that its footer grows more slowly.
+const LARGE_GROUP_BYTES: usize = 64 << 20;
+/// A footer takes more room in memory than in the file, and may take this many times its limit there.
+const MAX_FOOTER_GROWTH: usize = 4;
 /// A value's cells may take this much memory, and so many times its size more, up to the last.
 const FREE_BYTES: usize = 64 << 10;
 const MAX_GROWTH: usize = 256;
 const MAX_ROW_BYTES: usize = 64 << 20;
 const MAX_REASON_BYTES: usize = 500;
-/// What the footer's entry for one column of one row group takes, at most.
+/// What the footer's entry for one column of one row group takes in memory, at most, besides the column's path.
 const CHUNK_BYTES: usize = 600;
 
 pub struct Written {
@@ -75,8 +80,11 @@ pub struct FileWriter {
     checked_source: Option<u64>,
     rows: u64,
     min_timestamp_ms: i64,
-    /// Of the footer and the undecodable records.
+    /// Of the runs and the undecodable records.
     notes_bytes: usize,
+    /// Of the footer's entries for row groups, in memory.
+    footer_bytes: usize,
+    max_footer_bytes: usize,
     group: OpenGroup,
     scratch: Vec<u8>,
 }
@@ -89,6 +97,7 @@ struct OpenGroup {
 }
 
 /// What a row gets from its value.
+#[derive(Default)]
 struct Decoded<'a> {
     cells: Vec<Value<'a>>,
     schema_id: Option<i64>,
@@ -132,6 +141,8 @@ impl FileWriter {
             rows: 0,
             min_timestamp_ms: i64::MAX,
             notes_bytes: 0,
+            footer_bytes: 0,
+            max_footer_bytes: MAX_FOOTER_BYTES as usize,
             group: OpenGroup {
                 cells: Builder::new(&DataType::Struct(fields)),
                 bytes: 0,
@@ -142,13 +153,29 @@ impl FileWriter {
         })
     }
 
+    /// With a lower limit than the reader's.
+    pub fn with_max_footer(self, bytes: usize) -> Self {
+        Self { max_footer_bytes: bytes.min(self.max_footer_bytes), ..self }
+    }
+
+    /// How many rows of nulls fill a file that has this many columns at all depths.
+    pub fn max_rows(width: u32) -> u64 {
+        let width = u64::from(width.max(1));
+        MAX_FOOTER_BYTES / (CHUNK_BYTES as u64 * width) * (GROUP_BYTES as u64 / (CELL_BYTES as u64 * width))
+    }
+
+    /// Whether its footer is so large that it should end as soon as it can.
+    pub fn is_full(&self) -> bool {
+        self.footer_bytes >= self.max_footer_bytes
+    }
+
     pub fn rows(&self) -> u64 {
         self.rows
     }
 
     /// About how much memory it holds, which is more than the file's size.
     pub fn bytes(&self) -> usize {
-        self.parquet.bytes_written() + self.group.bytes + self.notes_bytes
+        self.parquet.bytes_written() + self.group.bytes + self.notes_bytes + self.footer_bytes
     }
 
     /// A partition's offsets must rise.
@@ -162,26 +189,38 @@ impl FileWriter {
             }
             None
         });
-        self.append(record, decoded.unwrap_or(Decoded { cells: Vec::new(), schema_id: None, plan: None }))
+        self.append(record, decoded.unwrap_or_default())
     }
 
-    /// Takes a row of an earlier file of the same table as it is.
+    /// Takes a row of an earlier file of the same table as it is, or with only its raw value if it is too heavy here.
     pub fn copy(&mut self, rows: &Rows, index: usize) -> Result<(), Error> {
         let source = rows.source();
         if self.checked_source != Some(source.number) && !self.legend.table.extends(&source.legend.table) {
             return Err(failed("rows are copied from a file with other columns"));
         }
         self.checked_source = Some(source.number);
-        let cells = rows.cells(index);
+        let (record, mut cells) = (rows.record(index), rows.cells(index));
+        let schema_id = cells[place::SCHEMA_ID].as_long();
+        // Only the cells of its value are weighed. The others are filled again from the record.
+        cells[..place::OWN + record.own.len()].fill(Value::Null);
+        let row = Value::Struct(cells);
+        if self.is_too_heavy(&row, record.value.unwrap_or_default()) {
+            return self.append(&record, Decoded::default());
+        }
         let plan = rows.plan(index).and_then(|it| self.plans.adopt((source.number, it), &source.legend.plans[it]));
-        self.append(&rows.record(index), Decoded { schema_id: cells[place::SCHEMA_ID].as_long(), cells, plan })
+        self.append(&record, Decoded { cells: row.into_cells(), schema_id, plan })
     }
 
+    /// Fails if a reader would refuse the footer.
     pub fn finish(mut self) -> Result<Written, Error> {
         self.end_group()?;
         self.legend.plans = self.plans.all;
         self.parquet.append_key_value_metadata(self.legend.encode());
         let bytes = Bytes::from(self.parquet.into_inner().map_err(failed)?);
+        let length = bytes.last_chunk().map(|&[a, b, c, d, _, _, _, _]| u32::from_le_bytes([a, b, c, d]) as usize);
+        if length.is_none_or(|length| length > self.max_footer_bytes) {
+            return Err(failed(format_args!("its footer would have more than {} bytes", self.max_footer_bytes)));
+        }
         let latest = self.legend.groups.iter().map(|group| group.max_timestamp_ms).max();
         let summary = Summary {
             rows: self.rows,
@@ -198,11 +237,15 @@ impl FileWriter {
         let (Some(typed), Some(value)) = (decoders.find(record)?, record.value) else { return Ok(None) };
         let unfit = |why: &str| format!("it does not fit schema {}: {why}", typed.key.id);
         let row = Value::Struct(typed.plan.decode(typed.body).map_err(|why| unfit(&why))?);
-        if self.group.cells.weigh(&row) > (FREE_BYTES + MAX_GROWTH * value.len()).min(MAX_ROW_BYTES) {
+        if self.is_too_heavy(&row, value) {
             return Err(unfit("its columns would take too much room"));
         }
         let plan = self.plans.reproducing(typed.key, typed.plan, &row, value);
         Ok(Some(Decoded { cells: row.into_cells(), schema_id: Some(typed.key.id), plan }))
+    }
+
+    fn is_too_heavy(&self, row: &Value<'_>, value: &[u8]) -> bool {
+        self.group.cells.weigh(row) > (FREE_BYTES + MAX_GROWTH * value.len()).min(MAX_ROW_BYTES)
     }
 
     fn append<'a>(&mut self, record: &Record<'a>, decoded: Decoded<'a>) -> Result<(), Error> {
@@ -237,7 +280,8 @@ impl FileWriter {
         group.max_timestamp_ms = group.max_timestamp_ms.max(record.timestamp_ms);
         drop(row);
         self.scratch = rest;
-        if self.group.bytes >= GROUP_BYTES { self.end_group() } else { Ok(()) }
+        let max_bytes = if self.is_full() { LARGE_GROUP_BYTES } else { GROUP_BYTES };
+        if self.group.bytes >= max_bytes { self.end_group() } else { Ok(()) }
     }
 
     fn fill_own<'a>(&self, own: &[Cell<'a>], cells: &mut [Value<'a>]) -> Result<(), Error> {
@@ -297,7 +341,12 @@ impl FileWriter {
             values_checksum: self.group.values.finalize_reset() as u32,
             max_timestamp_ms: self.group.max_timestamp_ms,
         });
-        self.notes_bytes += CHUNK_BYTES * self.legend.table.last_id() as usize;
+        let chunks = self.parquet.flushed_row_groups().last().map_or(&[][..], |group| group.columns());
+        let path_bytes: usize = chunks.iter().flat_map(|chunk| chunk.column_path().parts()).map(String::len).sum();
+        self.footer_bytes += CHUNK_BYTES * chunks.len() + path_bytes;
+        if self.footer_bytes > MAX_FOOTER_GROWTH * self.max_footer_bytes {
+            return Err(failed("its footer would take too much memory"));
+        }
         (self.group.bytes, self.group.max_timestamp_ms) = (0, i64::MIN);
         Ok(())
     }

@@ -102,6 +102,9 @@ pub struct DataFile {
     /// Some rows could not be decoded, and no dead letter says so, since the topic was no table.
     #[prost(bool, tag = "10")]
     pub owes_letters: bool,
+    /// How many columns it has at all depths, or 0 if that is not known.
+    #[prost(uint32, tag = "11")]
+    pub width: u32,
 }
 
 /// The offsets `start..end` of a partition.

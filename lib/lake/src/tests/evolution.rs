@@ -6,7 +6,7 @@ use geminga_schema::Format;
 use super::samples::{self, FORMATS};
 use super::{Topic, seeded, text};
 use crate::decode::Value;
-use crate::{Decoders, FileWriter, TableSchema};
+use crate::{Decoders, FileWriter, Record, TableSchema};
 
 fn record(fields: &[(&str, &str)]) -> String {
     let fields: Vec<_> = fields.iter().map(|(name, kind)| format!(r#"{{"name":"{name}","type":"{kind}"}}"#)).collect();
@@ -60,12 +60,8 @@ async fn files_of_older_columns_merge_and_trim_row_for_row() {
     for (partition, format) in (0..).zip(FORMATS) {
         let mut values = samples::values(&topic, format, 100, random).await;
         values[50].truncate(3);
-        let records = (0..).zip(&values).map(|(offset, it)| crate::Record {
-            partition,
-            offset,
-            value: Some(it),
-            ..Default::default()
-        });
+        let records =
+            (0..).zip(&values).map(|(offset, it)| Record { partition, offset, value: Some(it), ..Default::default() });
         files.push(topic.compact(&records.collect::<Vec<_>>()).await);
     }
     let kept = || files.iter().flat_map(|file| file.rows().skip(10));
@@ -80,4 +76,28 @@ async fn files_of_older_columns_merge_and_trim_row_for_row() {
     assert!(stranger.copy(&files[0].groups[0], 0).is_err());
     let decoders = Decoders::of_topic(&topic.registry, "t", &mut topic.table).await.unwrap();
     assert!(FileWriter::new(&TableSchema::new(), decoders, 0).is_err());
+}
+
+#[tokio::test]
+async fn a_row_that_new_columns_make_too_heavy_is_copied_raw() {
+    let list = |width| {
+        let fields: Vec<_> = (0..width).map(|n| format!(r#"{{"name":"f{n}","type":"boolean"}}"#)).collect();
+        format!(r#"{{"type":"array","items":{{"type":"record","name":"R","fields":[{}]}}}}"#, fields.join(","))
+    };
+    let mut topic = Topic::new().await;
+    let frame = topic.register("t-value", Format::Avro, &list(1)).await;
+    let values = [[&frame[..], b"\x80\x10", &[1; 1024], b"\0"].concat(), [&frame[..], b"\x02\x01\0"].concat()];
+    let key = vec![0; 1 << 20];
+    let records =
+        (0..).zip(&values).map(|(offset, it)| Record { offset, key: Some(&key), value: Some(it), ..Record::default() });
+    let narrow = topic.compact(&records.collect::<Vec<_>>()).await;
+    assert!(narrow.raw().is_empty());
+    topic.register("t-value", Format::Avro, &list(200)).await;
+    topic.compact_values(&[]).await;
+    let mut writer = FileWriter::new(&topic.table, Decoders::default(), 0).unwrap();
+    narrow.rows().for_each(|(rows, index)| writer.copy(rows, index).unwrap());
+    let wide = topic.store(writer).await;
+    assert!(wide.records() == narrow.records());
+    assert_eq!(wide.raw(), [0]);
+    assert_eq!([0, 1].map(|row| topic.cell(&wide, row, "value_list").items().len()), [0, 1]);
 }

@@ -86,3 +86,27 @@ async fn a_damaged_row_group_or_legend_is_reported_and_never_served() {
         assert!(matches!(read.await, Err(Error::Corrupt(_))), "{at}");
     }
 }
+
+#[test]
+fn a_footer_that_is_over_the_limit_is_never_written() {
+    let write = |limit| {
+        let mut writer = FileWriter::new(&TableSchema::new(), Decoders::default(), 0).unwrap().with_max_footer(limit);
+        (0..200).for_each(|partition| writer.push(&Record { partition, ..Record::default() }).unwrap());
+        writer.finish().map(|written| written.bytes)
+    };
+    let bytes = write(usize::MAX).unwrap();
+    let length = u32::from_le_bytes(bytes[bytes.len() - 8..][..4].try_into().unwrap()) as usize;
+    assert_eq!(write(length), Ok(bytes));
+    assert!(write(length - 1).unwrap_err().to_string().contains("its footer would have more than"));
+}
+
+#[tokio::test]
+async fn a_full_file_goes_on_in_larger_row_groups() {
+    let (mut topic, value) = (Topic::new().await, vec![0; 1 << 20]);
+    let mut writer = FileWriter::new(&topic.table, Decoders::default(), 0).unwrap().with_max_footer(10_000);
+    for offset in 0..24 {
+        assert_eq!(writer.is_full(), offset >= 8);
+        writer.push(&Record { offset, value: Some(&value), ..Record::default() }).unwrap();
+    }
+    assert_eq!(topic.store(writer).await.groups.iter().map(|rows| rows.len()).collect::<Vec<_>>(), [4, 4, 16]);
+}

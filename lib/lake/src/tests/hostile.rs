@@ -1,6 +1,6 @@
 //! Values and schemas that ask for far more than their size.
 
-use geminga_schema::Format;
+use geminga_schema::{Format, Kind, Schema};
 
 use super::Topic;
 use crate::decode::Value;
@@ -81,4 +81,36 @@ async fn the_deepest_schemas_can_be_stored_and_read_again() {
         let stored = serde_json::json!({"within": {"a": [&topic.table]}})["within"].to_string();
         assert_eq!((why.as_str(), serde_json::from_str::<serde_json::Value>(&stored).is_ok()), ("", true));
     }
+}
+
+#[tokio::test]
+async fn an_avro_attribute_defines_no_type() {
+    let stray = format!(r#"{{"type":"fixed","name":"F","namespace":"{}","size":1}}"#, "n".repeat(600));
+    let schema = format!(r#"{{"type":"string","items":{stray},"values":{stray},"fields":[{{"type":{stray}}}]}}"#);
+    assert_eq!(reason(Format::Avro, &schema, b"\x02a").await.0, "");
+    let shadowed = r#"{"type":"record","name":"R","fields":[{"name":"a","type":{"type":"fixed","name":"F","size":1}},
+        {"name":"b","type":{"type":"F","items":{"type":"fixed","name":"F","size":9}}}]}"#;
+    assert_eq!(reason(Format::Avro, shadowed, b"ab").await.0, "");
+}
+
+#[test]
+fn an_avro_name_is_as_long_as_the_registry_allows_at_most() {
+    let is_usable = |length| {
+        let text = format!(r#"{{"type":"fixed","name":"F","namespace":"{}","size":1}}"#, "n".repeat(length));
+        let (mut decoders, schema) =
+            (Decoders::default(), Schema { kind: Kind::AVRO, data: text.into(), properties: Default::default() });
+        decoders.add_version(0, &schema, &mut TableSchema::new());
+        decoders.find(&Record { value: Some(b"a"), schema_version: Some(0), ..Record::default() }).is_ok()
+    };
+    assert_eq!([511, 512].map(is_usable), [true, false]);
+}
+
+#[tokio::test]
+async fn a_json_schema_cannot_have_long_parts_read_again_and_again() {
+    let uses: Vec<_> = (0..300).map(|n| format!(r##""f{n}":{{"$ref":"#/$defs/a"}}"##)).collect();
+    let schema = |part| format!(r#"{{"$defs":{{"a":{part}}},"properties":{{{}}}}}"#, uses.join(","));
+    let reference = schema(format!(r##"{{"$ref":"#/{}"}}"##, "n".repeat(2000)));
+    assert!(reason(Format::Json, &reference, b"{}").await.0.ends_with("a reference has more than 1024 bytes"));
+    let symbols = schema(format!(r#"{{"enum":[{}0]}}"#, "0,".repeat(4000)));
+    assert!(reason(Format::Json, &symbols, b"{}").await.0.ends_with("too many choices for a table"));
 }

@@ -7,12 +7,15 @@ use serde_json::Value as Json;
 use crate::decode::Fault;
 use crate::decode::plan::{Field, Node, Room};
 
+/// Of a name and its namespace, which each full name repeats. The registry has the same limit.
+const MAX_NAME_BYTES: usize = 512;
+
 /// `imports` are schemas whose named types it may use.
 pub(in crate::decode) fn node<'a>(text: &[u8], imports: impl Iterator<Item = &'a str>) -> Result<Node, Fault> {
     let parse = |text: &[u8]| serde_json::from_slice::<Json>(text).map_err(|cause| cause.to_string());
     let (root, imports) = (parse(text)?, imports.map(|it| parse(it.as_bytes())).collect::<Result<Vec<_>, _>>()?);
     let mut types = Types { named: HashMap::new(), open: Vec::new(), room: Room::new() };
-    imports.iter().chain([&root]).for_each(|json| types.collect(json, ""));
+    imports.iter().chain([&root]).try_for_each(|json| types.collect(json, ""))?;
     types.expand(&root, "", 0).map(|(_, node)| node)
 }
 
@@ -23,19 +26,22 @@ struct Types<'a> {
     room: Room,
 }
 
-fn full_name(name: &str, namespace: &str) -> String {
-    if name.contains('.') || namespace.is_empty() {
+fn full_name(name: &str, namespace: &str) -> Result<String, Fault> {
+    if name.len() + namespace.len() > MAX_NAME_BYTES {
+        return Err(format!("the name {name:.200} and its namespace have more than {MAX_NAME_BYTES} bytes"));
+    }
+    Ok(if name.contains('.') || namespace.is_empty() {
         name.trim_start_matches('.').to_owned()
     } else {
         format!("{namespace}.{name}")
-    }
+    })
 }
 
 /// The name that a type defines, if it defines one.
-fn defined(json: &Json, enclosing: &str) -> Option<String> {
+fn defined(json: &Json, enclosing: &str) -> Result<Option<String>, Fault> {
     let name =
         json["name"].as_str().filter(|_| matches!(json["type"].as_str(), Some("record" | "error" | "enum" | "fixed")));
-    Some(full_name(name?, json["namespace"].as_str().unwrap_or(enclosing)))
+    name.map(|name| full_name(name, json["namespace"].as_str().unwrap_or(enclosing))).transpose()
 }
 
 fn split(name: &str) -> (&str, &str) {
@@ -47,14 +53,20 @@ fn items(json: &Json) -> &[Json] {
 }
 
 impl<'a> Types<'a> {
-    fn collect(&mut self, json: &'a Json, enclosing: &str) {
-        let name = defined(json, enclosing);
+    /// Looks only where the registry has looked: any other member is a mere attribute.
+    fn collect(&mut self, json: &'a Json, enclosing: &str) -> Result<(), Fault> {
+        let name = defined(json, enclosing)?;
         let namespace = name.as_deref().map_or(enclosing, |name| split(name).0);
-        let fields = items(&json["fields"]).iter().filter_map(|field| field.get("type"));
-        for inner in items(json).iter().chain(fields).chain(json.get("items")).chain(json.get("values")) {
-            self.collect(inner, namespace);
+        match json["type"].as_str() {
+            Some("record" | "error") => {
+                items(&json["fields"]).iter().try_for_each(|field| self.collect(&field["type"], namespace))?;
+            }
+            Some("array") => self.collect(&json["items"], namespace)?,
+            Some("map") => self.collect(&json["values"], namespace)?,
+            _ => items(json).iter().try_for_each(|branch| self.collect(branch, namespace))?,
         }
         self.named.extend(name.map(|name| (name, json)));
+        Ok(())
     }
 
     /// With what a union would call it.
@@ -66,7 +78,7 @@ impl<'a> Types<'a> {
         if let Json::Array(branches) = json {
             return Ok(("union".into(), self.union(branches, namespace, depth + 1)?));
         }
-        if let Some(name) = defined(json, namespace) {
+        if let Some(name) = defined(json, namespace)? {
             return self.define(&name, json, depth + 1);
         }
         let kind = json.as_str().or(json["type"].as_str()).ok_or("a type has no name")?;
@@ -86,7 +98,7 @@ impl<'a> Types<'a> {
                 Node::Map(Box::new(Node::Text), Box::new(self.expand(&json["values"], namespace, depth + 1)?.1))
             }
             _ => {
-                let found = self.named.get_key_value(&full_name(kind, namespace)).or(self.named.get_key_value(kind));
+                let found = self.named.get_key_value(&full_name(kind, namespace)?).or(self.named.get_key_value(kind));
                 let (name, &json) = found.ok_or_else(|| format!("the type {kind:.200} is not defined"))?;
                 return self.define(&name.clone(), json, depth + 1);
             }

@@ -6,9 +6,24 @@ use serde_json::Value as Json;
 use crate::decode::Fault;
 use crate::decode::plan::{Field, Node, Room};
 
+/// A reference is read again, and a list is searched again, wherever their schema is used.
+const MAX_REFERENCE_BYTES: usize = 1024;
+const MAX_CHOICES: usize = 1 << 20;
+
 pub(in crate::decode) fn node(schema: &Resolved) -> Result<Node, Fault> {
+    let mut texts = schema.imports.iter().map(|it| &it.1).chain([&schema.text]);
+    if texts.any(|text| serde_json::from_str(text).is_ok_and(|json: Json| has_long_reference(&json))) {
+        return Err(format!("a reference has more than {MAX_REFERENCE_BYTES} bytes"));
+    }
     let documents = Documents::parse(schema)?;
-    Types { documents: &documents, open: Vec::new(), room: Room::new() }.expand(documents.root())
+    Types { documents: &documents, open: Vec::new(), room: Room::new(), choices: 0 }.expand(documents.root())
+}
+
+/// The recursion here is bounded by that of the JSON parser.
+fn has_long_reference(json: &Json) -> bool {
+    json["$ref"].as_str().is_some_and(|it| it.len() > MAX_REFERENCE_BYTES)
+        || json.as_array().is_some_and(|items| items.iter().any(has_long_reference))
+        || json.as_object().is_some_and(|members| members.values().any(has_long_reference))
 }
 
 /// Pulsar describes JSON by an Avro schema. What its clients write for Avro's richer types varies.
@@ -32,6 +47,8 @@ struct Types<'a> {
     /// Those that are being written out.
     open: Vec<&'a Json>,
     room: Room,
+    /// The types, symbols and branches that have been searched.
+    choices: usize,
 }
 
 impl<'a> Types<'a> {
@@ -49,6 +66,11 @@ impl<'a> Types<'a> {
 
     fn typed(&mut self, place: Place<'a>) -> Result<Node, Fault> {
         let json = place.json;
+        let lists = ["type", "enum", "oneOf", "anyOf", "allOf"].into_iter().filter_map(|key| json[key].as_array());
+        self.choices += lists.map(Vec::len).sum::<usize>();
+        if self.choices > MAX_CHOICES {
+            return Err("it has too many choices for a table".into());
+        }
         let mut kinds = match &json["type"] {
             Json::Array(kinds) => kinds.iter().filter_map(Json::as_str).collect(),
             Json::String(kind) => vec![kind.as_str()],
