@@ -29,6 +29,7 @@ from rig.offload import (
 from rig.probes import metrics
 from rig.region import SMALL, give_store, running
 from rig.standalone import Standalone
+from rig.tenancy import new_tenant
 from rig.waiting import until
 
 
@@ -206,7 +207,7 @@ def test_offloaded_segments_migrate_to_another_store_and_back(tmp_path):
         give_store(region, planned, "c2", None)
         assert "no object store" in region.refusal("migrate", "start", namespace, "--to", "c2")
         with region.directly("c2") as bare:
-            path = f"namespaces/{bare.new_namespace()}/offloadThreshold"
+            path = f"namespaces/{new_tenant(bare, 'n')}/n/offloadThreshold"
             reply = bare.request("PUT", path, 0)
             assert (reply.status_code, "--object-store" in reply.text) == (412, True)
             bare.admin("PUT", path, -1)

@@ -58,7 +58,8 @@ pub(super) async fn run(shared: Arc<Shared>, key: String) -> Result<(), Error> {
         for names in spent.chunks(REMOVALS_PER_COMMIT) {
             board::commit(meta, names.iter().map(|name| id.remove(name)).fold(guard.clone(), Txn::and)).await?;
         }
-        Txn::new()
+        // The leader passes over a table while its namespace arrives, and so has yet to commit a migration's copies.
+        if listed.is_empty() { Txn::new() } else { id.change() }
     };
     board::commit(meta, guard.if_version(&key, mark.version).delete(&key).and(last)).await
 }
