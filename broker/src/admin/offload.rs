@@ -57,7 +57,7 @@ async fn piece(call: Call) -> Answer {
     let given = call.parsed_parameter::<TopicName>("topic")?.zip(call.parameter("file"));
     let (from, to) = (call.parsed_parameter("from")?.unwrap_or(0), call.parsed_parameter("to")?.unwrap_or(0_u64));
     let Some((topic, name)) = given.filter(|_| from < to && to - from <= FILE_PIECE_BYTES) else {
-        return Err(Refusal::malformed(format!("name a topic, a file and up to {FILE_PIECE_BYTES} bytes of it")));
+        return Err(Refusal::invalid(format!("name a topic, a file and up to {FILE_PIECE_BYTES} bytes of it")));
     };
     match store(&call)?.get_range(&Table::of(&topic).id.object(call.shared.cluster.id, &name), from..to).await {
         Ok(bytes) => Ok(typed("application/octet-stream", bytes)),
