@@ -129,6 +129,21 @@ def test_a_grant_on_one_stream_shows_no_other(secure_server):
     ] * 5
 
 
+def test_a_group_is_shown_only_to_those_that_may_consume_as_it(secure_server):
+    secure_server.start()
+    orders = f"{STREAMS}/shop/orders"
+    secure_server.admin("PUT", f"{orders}/topics/clicks", {"partitions": 1})
+    for group in ["open", "private"]:
+        commit(secure_server, secure_server.sasl("shop-admin", "shop/orders"), group, {0: 0})
+    secure_server.admin("POST", "namespaces/shop/orders/permissions/subscription/private", ["somebody"])
+    for role, seen in [("shop-admin", ["open", "private"]), ("reader", ["open"]), ("writer", [])]:
+        for path in ["groups", "topics/clicks/groups"]:
+            assert [it["name"] for it in secure_server.request("GET", f"{orders}/{path}", role=role).json()] == seen
+        for group in ["open", "private"]:
+            status = secure_server.request("GET", f"{orders}/groups/{group}", role=role).status_code
+            assert status == (200 if group in seen else 403), (role, group)
+
+
 def test_one_broker_has_the_clusters_series_and_another_takes_over(tmp_path):
     """Everything goes through the lookup service."""
     with running(tmp_path, *SMALL, "--brokers-per-zone", 2, clusters=1) as region:

@@ -8,7 +8,7 @@ use super::answer::Refusal;
 use super::call::{Call, decode_form};
 use super::registry::{self, REGISTRY};
 use super::route::{NAMESPACE, Route, STREAMS, TOPIC, TOPICS};
-use crate::catalog::granted_as;
+use crate::catalog::{any_topic, granted_as};
 use crate::stream_reports::STREAMS_PATH;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,6 +24,8 @@ pub(super) enum Rule {
     StreamUser,
     /// Whoever may consume it.
     StreamConsumer,
+    /// Whoever may consume in the namespace, with the route's group as the subscription.
+    GroupConsumer,
     /// Whoever may consume on the topic, with the route's subscription if it names one.
     Consumer,
     /// Whoever may produce or consume on the topic of the registry's subject; without a subject, in the namespace.
@@ -90,7 +92,8 @@ const RULES: &[(&str, Rows)] = &[
     (
         STREAMS,
         &[
-            ("/topics /groups /groups/{group}", NamespaceUser, TenantAdmin),
+            ("/topics /groups", NamespaceUser, TenantAdmin),
+            ("/groups/{group}", GroupConsumer, TenantAdmin),
             ("/topics/{topic} /topics/{topic}/groups", StreamUser, TenantAdmin),
         ],
     ),
@@ -156,7 +159,7 @@ impl Rule {
             TenantAdmin => "tenant-admin",
             NamespaceUser => "namespace-user",
             TopicUser | StreamUser => "topic-user",
-            Consumer | StreamConsumer => "consumer",
+            Consumer | StreamConsumer | GroupConsumer => "consumer",
             SubjectUser => "subject-user",
             SubjectProducer => "subject-producer",
         }
@@ -174,6 +177,9 @@ impl Rule {
             NamespaceUser => call.namespace_name().ok().map(Need::Namespace),
             TopicUser => topic().map(Need::Lookup),
             StreamUser => stream().map(Need::Lookup),
+            GroupConsumer => {
+                call.namespace_name().ok().map(|it| Need::Consume(any_topic(&it), Some(call.part("group").into())))
+            }
             StreamConsumer => stream().map(|topic| Need::Consume(topic, None)),
             Consumer => topic().map(|topic| Need::Consume(topic, subscription())),
             SubjectUser => registry::need_to_read(call, registry::subject_of(call).as_deref()),

@@ -3,14 +3,16 @@
 use std::collections::BTreeMap;
 
 use futures::{StreamExt, TryStreamExt};
+use geminga_auth::Need;
 use geminga_kafka::groups::{self, Deletion, MemberSummary, Summary};
-use geminga_model::NamespaceName;
+use geminga_model::{NamespaceName, TopicName};
 use geminga_stream::{Bounds, Streams};
 use http::Method;
 
 use super::answer::{Answer, Refusal, done, json};
 use super::call::Call;
 use super::route::{Route, STREAMS};
+use crate::catalog::{any_topic, granted_as};
 use crate::census::{READS_AT_ONCE, lag, lag_by_topic, positions};
 use crate::stream_reports::{GroupReport, GroupRow, MemberRow, OffsetRow};
 
@@ -35,7 +37,7 @@ pub(super) fn routes() -> Vec<Route> {
 }
 
 async fn list(call: Call) -> Answer {
-    Ok(json(&rows(&call).await?))
+    Ok(json(&rows(&call, any_topic(&call.namespace_name()?)).await?))
 }
 
 /// It names no other topic, since the caller may have a grant on this one alone.
@@ -45,7 +47,8 @@ async fn of_topic(call: Call) -> Answer {
         let (name, lag) = row.topics.remove_entry(&topic.name)?;
         Some(GroupRow { lag, topics: [(name, lag)].into(), ..row })
     };
-    Ok(json(&rows(&call).await?.into_iter().filter_map(narrowed).collect::<Vec<_>>()))
+    let rows = rows(&call, granted_as(&topic.namespace, &topic.name)).await?;
+    Ok(json(&rows.into_iter().filter_map(narrowed).collect::<Vec<_>>()))
 }
 
 async fn show(call: Call) -> Answer {
@@ -68,12 +71,15 @@ fn missing(call: &Call) -> Refusal {
     Refusal::not_found(format!("Group {:?} does not exist", call.part("group")))
 }
 
-async fn rows(call: &Call) -> Result<Vec<GroupRow>, Refusal> {
+/// Of the groups as which the caller may consume on `topic`.
+async fn rows(call: &Call, topic: TopicName) -> Result<Vec<GroupRow>, Refusal> {
     let (streams, namespace) = (&call.streaming()?.streams, &call.namespace()?.0);
     streams.catalog().catch_up().await;
     let read =
         |name: String| async move { Ok::<_, Refusal>(Group::read(call, namespace, &name).await?.map(|it| it.row())) };
-    let names = futures::stream::iter(groups::names(streams.meta(), namespace).await?);
+    let mut names = groups::names(streams.meta(), namespace).await?;
+    names.retain(|name| call.shared.check(&call.caller, &Need::Consume(topic.clone(), Some(name.clone()))).is_ok());
+    let names = futures::stream::iter(names);
     let rows: Vec<_> = names.map(read).buffer_unordered(READS_AT_ONCE).try_collect().await?;
     let mut rows: Vec<_> = rows.into_iter().flatten().collect();
     rows.sort_unstable_by(|one, other| one.name.cmp(&other.name));
