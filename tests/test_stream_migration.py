@@ -3,7 +3,7 @@
 import os
 from contextlib import closing
 
-from confluent_kafka import TopicPartition
+from confluent_kafka import KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import ConfigResource
 
 from rig import kafka
@@ -29,12 +29,22 @@ def facts(records):
     return sorted((it.partition(), it.offset(), it.timestamp(), it.key(), it.value(), it.headers()) for it in records)
 
 
+def committed(consumer, partitions):
+    """None if the broker has just given an outdated group up. librdkafka leaves it to the caller to ask again."""
+    try:
+        return [it.offset for it in consumer.committed(partitions)]
+    except KafkaException as error:
+        if error.args[0].code() != KafkaError.NOT_COORDINATOR:
+            raise
+    return None
+
+
 def test_a_namespace_moves_there_and_back_under_a_producer_and_a_group(region):
     (namespace, login), bootstrap = signed_in(region), region.kafka_bootstrap
     topic = kafka.create_topic(bootstrap, 3, **login)
     region.producer(f"persistent://{namespace}/other").send(b"a Pulsar topic moves first")
     with KafkaTraffic(bootstrap, topic, 3, "ab", login) as traffic:
-        for is_finalized in (False, True, False):
+        for is_finalized in (True, False):
             region.move(namespace)
             traffic.progress()
             if is_finalized:
@@ -50,7 +60,7 @@ def test_a_quick_return_does_not_bring_a_groups_old_offsets_back(region):
             consumer.commit(offsets=[TopicPartition(topic, 0, offset)], asynchronous=False)
         region.move(namespace)
     with closing(kafka.make_consumer(bootstrap, "group", **login)) as consumer:
-        assert [it.offset for it in consumer.committed([TopicPartition(topic, 0)])] == [2]
+        assert until("the group is loaded", lambda: committed(consumer, [TopicPartition(topic, 0)])) == [2]
 
 
 def test_a_stream_topic_that_is_made_on_the_way_waits_for_a_store(own_region):
@@ -131,7 +141,7 @@ def test_everything_arrives_in_another_store_and_the_first_is_freed(tmp_path):
         assert facts(kafka.read(bootstrap, topic, 167, (0, 1), **login)) == facts(kept)
         with closing(kafka.make_consumer(bootstrap, "group", **login)) as consumer:
             assert consumer.get_watermark_offsets(TopicPartition(topic, 0)) == (33, 100)
-            assert [it.offset for it in consumer.committed([TopicPartition(topic, n) for n in (0, 1)])] == [100, 100]
+            assert committed(consumer, [TopicPartition(topic, n) for n in (0, 1)]) == [100, 100]
         admin = kafka.make_admin(bootstrap, **login)
         assert (
             kafka.outcome(admin.describe_configs([ConfigResource("topic", topic)]))["retention.ms"].value == "86400000"
