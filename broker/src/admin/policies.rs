@@ -49,6 +49,7 @@ impl At {
         let path = format!("{base}/{}", endpoint.path);
         let summary = match policy.effect {
             Effect::Enforced => policy.summary.to_owned(),
+            Effect::StoredOnly => format!("{} (stored only)", policy.summary),
             Effect::NotBuilt => format!("{} (cannot be set)", policy.summary),
         };
         let applied: &[_] = if level == Level::Topic && policy.default.is_some() { &["applied"] } else { &[] };

@@ -19,6 +19,8 @@ pub struct Rejection(pub StatusCode, pub String);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Effect {
     Enforced,
+    /// It is checked, stored and read back, and nothing acts on it. No policy of the table is like this.
+    StoredOnly,
     /// It reads as unset, so that tools which read every policy work, and cannot be set.
     NotBuilt,
 }
