@@ -145,11 +145,14 @@ async fn gather(
     max_bytes: usize,
     in_flight: usize,
 ) {
-    let turns = Arc::new(Semaphore::new(in_flight));
+    let (turns, mut flushed) = (Arc::new(Semaphore::new(in_flight)), None);
     while let Ok(turn) = turns.clone().acquire_owned().await
         && let Some(first) = queued.recv().await
     {
-        let (due, mut bytes, mut batches) = (first.arrived + interval, first.records.size(), first.waiter.batches);
+        // Flushes keep their beat, or a producer that sends when it is answered would wait a whole interval each time.
+        let since =
+            flushed.filter(|at| first.arrived < *at + interval).map_or(first.arrived, |at| first.arrived.min(at));
+        let (due, mut bytes, mut batches) = (since + interval, first.records.size(), first.waiter.batches);
         let mut requests = vec![first];
         while bytes < max_bytes && batches < FLUSH_BATCHES {
             let next = match queued.try_recv() {
@@ -160,6 +163,7 @@ async fn gather(
             (bytes, batches) = (bytes + next.records.size(), batches + next.waiter.batches);
             requests.push(next);
         }
+        flushed = Some(Instant::now());
         _ = gathered.send(Flush::new(requests, now_ms(), turn)).await;
     }
 }

@@ -57,6 +57,22 @@ async fn all_partitions_share_an_object_and_a_missing_one_holds_up_none() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_time_of_a_put_counts_towards_the_next_flush_unless_the_broker_was_idle() {
+    let rig = Rig::start().await;
+    let a = rig.broker("a").await;
+    let (topic, mut tenths) = (create(&a, "t", 1, &[]).await, Vec::new());
+    send(&a, &topic, plain([0])).await.unwrap();
+    *rig.store.delays.lock() = vec![SECOND / 10; 4];
+    for rest in [SECOND, Duration::ZERO, Duration::ZERO, SECOND] {
+        sleep(rest).await;
+        let began = Instant::now();
+        send(&a, &topic, plain([1])).await.unwrap();
+        tenths.push((began.elapsed().as_millis() + 50) / 100);
+    }
+    assert_eq!(tenths, [3, 2, 2, 3]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn objects_are_stored_side_by_side_and_committed_in_order() {
     let rig = Rig::start().await;
     let a = rig.broker("a").await;
