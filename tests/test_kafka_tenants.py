@@ -9,7 +9,7 @@ from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, TopicP
 from confluent_kafka.admin import NewPartitions, NewTopic
 
 from rig import kafka
-from rig.binary import refusal, spare_ports
+from rig.binary import geminga, refusal, spare_ports
 from rig.kafka import ON_BOOKIES, create_topic, deliver, failure, make_admin, make_producer, numbered, outcome, produce
 from rig.probes import is_healthy, metrics
 from rig.region import SMALL
@@ -121,6 +121,20 @@ def test_a_grant_on_one_topic_opens_no_other_and_can_be_revoked_under_a_consumer
         produce(bootstrap, shared, [b"secret"], **owner)
         refused = until("the consumer hears something", lambda: [it for it in [consumer.poll(0.05)] if it is not None])
         assert refused[0].error().code() == KafkaError.TOPIC_AUTHORIZATION_FAILED
+
+
+def test_a_password_or_a_certificate_names_a_role_too(secure_server):
+    passwords, bootstrap = secure_server.secrets / "passwords", secure_server.kafka_bootstrap
+    passwords.write_text(geminga("tokens", "password", "--role", "writer", stdin="hunter2"))
+    secure_server.start("--password-file", passwords, "--tls-client-ca", secure_server.ca)
+    cert, key = secure_server.issue("reader", "--role", "reader")
+    usual = secure_server.sasl(None, SHOP)
+    reader = usual | {"sasl.password": "none", "ssl.certificate.location": cert, "ssl.key.location": key}
+
+    produce(bootstrap, "t", [b"x"], **usual | {"sasl.password": "writer:hunter2"})
+    assert [record.value() for record in kafka.read(bootstrap, "t", 1, **reader)] == [b"x"]
+    assert error_of_send(bootstrap, "t", **reader) == KafkaError.TOPIC_AUTHORIZATION_FAILED
+    assert "password" in why_not_signed_in(bootstrap, **usual | {"sasl.password": "writer:hunter3"})
 
 
 def test_a_connection_ends_with_its_token(secure):

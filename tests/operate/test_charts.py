@@ -10,10 +10,13 @@ import pulsar
 import pytest
 import yaml
 
+from rig import kafka
 from rig.kubernetes import CHARTS, Kubernetes, merged
 from rig.messages import expect, send
 from rig.pods import ROLE
 from rig.releases import OUTSIDE, running_site
+from rig.s3 import BUCKET, KEY_ID, SECRET
+from rig.tables import Tables
 from rig.traffic import Traffic
 from rig.waiting import until
 
@@ -154,6 +157,25 @@ def test_a_secure_region_loses_nothing_through_a_config_change_and_a_scale_in(si
     send(client.create_producer(topic), range(10))
     expect(consumer, range(10))
     assert {"broker", "lookup"} == {pod.labels[ROLE] for pod in pods.connected_at(6651)}
+
+
+@pytest.mark.soak
+def test_kafka_and_tables_are_turned_on_by_an_upgrade(site, s3):
+    keys = {"AWS_ACCESS_KEY_ID": KEY_ID, "AWS_SECRET_ACCESS_KEY": SECRET}
+    for name, value in keys.items():
+        (site.folder / name).write_text(value)
+    site.secret("s3", {name: name for name in keys})
+    east = site.release("east", "cluster", SMALL)
+    east.upgrade({})
+    store = {"url": f"s3://{BUCKET}/geminga", "endpoint": s3.endpoint, "secret": "s3"}
+    east.upgrade({"kafka.enabled": True, "objectStore": store, "compactor.config.compaction-interval": "1s"})
+
+    bootstrap = f"east.{site.domain}:9092"
+    topic = kafka.create_topic(bootstrap, 1)
+    kafka.produce(bootstrap, topic, kafka.numbered(10), client_id="test,zone_id=b")
+    records = kafka.consume(bootstrap, topic, "group", 10)
+    assert [record.value() for record in records] == kafka.numbered(10)
+    Tables(east, topic, s3).enable().until_they_hold(records)
 
 
 @pytest.mark.soak

@@ -66,10 +66,16 @@ def write_secret(folder, secret, volume, group):
         file.chmod(volume["defaultMode"])
 
 
-def start(pod, container, address, root, volumes, log):
+def start(pod, container, address, root, volumes, read_secret, log):
     """`volumes` has a folder for each of the pod's, by name."""
     fields = {"metadata.name": pod["metadata"]["name"], "status.podIP": address}
-    variables = {it["name"]: fields[it["valueFrom"]["fieldRef"]["fieldPath"]] for it in container.get("env", [])}
+
+    def value(source):
+        if named := source.get("secretKeyRef"):
+            return base64.b64decode(read_secret(named["name"])["data"][named["key"]]).decode()
+        return fields[source["fieldRef"]["fieldPath"]]
+
+    variables = {it["name"]: value(it["valueFrom"]) for it in container.get("env", [])}
     words = [expand(word, variables) for word in container["command"] + container["args"]]
     assert words[1] == "kube" or f"--bind={address}" in words, "it would listen beyond loopback"
     assert container["securityContext"]["readOnlyRootFilesystem"]

@@ -16,7 +16,7 @@ from rig.programs import program
 from rig.waiting import PATIENCE_SECONDS, until
 
 CHARTS = Path(__file__).parents[2] / "charts"
-CONTROLLERS = "statefulset,job,disruption,garbagecollector,serviceaccount,pvc-protection"
+CONTROLLERS = "statefulset,deployment,replicaset,job,disruption,garbagecollector,serviceaccount,pvc-protection"
 GROUPS = {"statefulsets": "apis/apps/v1", "jobs": "apis/batch/v1", "poddisruptionbudgets": "apis/policy/v1"}
 GROUPS |= dict.fromkeys(["servicemonitors", "prometheusrules"], "apis/monitoring.coreos.com/v1")
 

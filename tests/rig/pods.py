@@ -40,7 +40,7 @@ class Pod:
         self.phase, self.is_ready, self.reported = "Pending", False, None
         self.started_at = None
 
-    def tend(self, log):
+    def tend(self, read_secret, log):
         container, code = self.waiting[0], self.child and self.child.poll()
         if code is not None:
             self.child, self.is_ready, self.started_at = None, False, None
@@ -54,7 +54,8 @@ class Pod:
         if self.child is None and self.phase in ("Pending", "Running") and time.monotonic() >= self.start_at:
             self.phase = "Pending" if len(self.waiting) > 1 else "Running"
             self.started_at = timestamp() if self.phase == "Running" else None
-            self.child = containers.start(self.record, container, self.address, self.folder / "root", self.volumes, log)
+            root = self.folder / "root"
+            self.child = containers.start(self.record, container, self.address, root, self.volumes, read_secret, log)
         elif self.child and "readinessProbe" in container and time.monotonic() >= self.probe_at:
             self.is_ready = self.answers(container, "readinessProbe") and self.answers(container, "livenessProbe")
             self.probe_at = time.monotonic() + self.is_ready * container["readinessProbe"]["periodSeconds"]
@@ -153,7 +154,7 @@ class Pods:
         self.publish_names()
         for uid, pod in list(self.running.items()):
             if uid in records and "deletionTimestamp" not in records[uid]["metadata"]:
-                pod.tend(self.log(pod.labels.get("job-name", pod.name)))
+                pod.tend(self.secret, self.log(pod.labels.get("job-name", pod.name)))
             else:
                 if pod.kill_at is None and ROLE in pod.labels:
                     self.before_end(pod.name)
@@ -168,13 +169,16 @@ class Pods:
             self.report(uid, pod)
         self.count_down()
 
+    def secret(self, name):
+        return self.namespace.call("GET", f"secrets/{name}", session=self.session)
+
     def admit(self, record):
         folder, group = self.folder / "data" / record["metadata"]["uid"], record["spec"]["securityContext"]["fsGroup"]
         volumes = {volume["name"]: folder / volume["name"] for volume in record["spec"].get("volumes", [])}
         for volume in record["spec"].get("volumes", []):
             path = volumes[volume["name"]]
             if "secret" in volume:
-                secret = self.namespace.call("GET", f"secrets/{volume['secret']['secretName']}", session=self.session)
+                secret = self.secret(volume["secret"]["secretName"])
                 containers.write_secret(path, secret, volume["secret"], group)
             elif "persistentVolumeClaim" in volume:
                 path = volumes[volume["name"]] = self.disk(record["metadata"]["name"])
@@ -209,7 +213,7 @@ class Pods:
             chosen = [pod for pod in self.running.values() if spec["selector"].items() <= pod.labels.items()]
             for pod in (pod for pod in chosen if pod.is_ready or spec.get("publishNotReadyAddresses")):
                 names.append((f"{name}.{domain}", pod.address))
-                if spec["clusterIP"] == "None" and pod.record["spec"]["subdomain"] == name:
+                if spec["clusterIP"] == "None" and pod.record["spec"].get("subdomain") == name:
                     names.append((f"{pod.record['spec']['hostname']}.{name}.{domain}", pod.address))
                 if outside := annotations.get("external-dns.alpha.kubernetes.io/hostname"):
                     names.append((outside, pod.address))

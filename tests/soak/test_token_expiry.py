@@ -6,6 +6,7 @@ import pulsar
 import pytest
 
 from rig import wire
+from rig.kafka import deliver, make_producer
 
 pytestmark = pytest.mark.soak
 
@@ -34,3 +35,17 @@ def test_a_live_connection_outlasts_its_token_only_by_showing_a_new_one(secure_s
     producer.send(b"still here")
     assert len(asked) > at_start + 1
     assert secure_server.admin("GET", f"{topic}/stats")["publishers"][0]["address"] == publisher["address"]
+
+
+def test_a_kafka_client_that_renews_its_token_keeps_its_connection(secure_server):
+    secure_server.start()
+    errors, expiry = [], int(time.time()) + 8
+    options = secure_server.sasl("writer", "shop/orders", exp=expiry) | {"error_cb": errors.append}
+    producer = make_producer(secure_server.kafka_bootstrap, **options)
+    reports = deliver(producer, "renewed", [b"x"])
+    producer.set_sasl_credentials("shop/orders", secure_server.token("writer"))
+    while time.time() < expiry + 1:
+        reports += deliver(producer, "renewed", [b"x"])
+        time.sleep(0.2)
+    assert [report.offset() for report in reports] == list(range(len(reports)))
+    assert errors == []
