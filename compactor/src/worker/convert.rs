@@ -16,9 +16,8 @@ use crate::{Error, board};
 
 const READS_IN_FLIGHT: usize = 8;
 const SPANS_PER_LOOKUP: u32 = 1024;
-/// An object is fetched whole if the task has more spans in it than this, or this share of it.
+/// An object is fetched whole if the task has more spans in it than this, or three quarters of it.
 const MAX_PARTIAL_READS: usize = 4;
-const WHOLE_SHARE: u64 = 8;
 /// What was sent compressed may take more room in a file. One ends early at this many times the usual size.
 const MAX_GROWTH: u64 = 2;
 
@@ -73,14 +72,17 @@ impl Job<'_> {
     /// Spans that share a place.
     async fn read(&self, spans: Vec<(u32, Span)>) -> Result<Fetched, Error> {
         let (wal, bytes) = (self.shared.streams.wal(), spans.iter().map(|(_, span)| span.bytes).sum::<u64>());
-        let is_little = matches!(spans[0].1.place, Place::Object(object) if bytes < object.bytes / WHOLE_SHARE);
-        let (in_part, mut fetched) = (is_little && spans.len() <= MAX_PARTIAL_READS, Fetched::new());
+        let is_most = matches!(spans[0].1.place, Place::Object(object) if bytes >= object.bytes - object.bytes / 4);
+        let (in_part, mut fetched) = (!is_most && spans.len() <= MAX_PARTIAL_READS, Fetched::new());
         for (partition, span) in spans {
-            let batches = if in_part { wal.read_part(&span).await? } else { wal.read_whole(&span).await? };
-            // A copy, or they would keep the other topics' share of the object in memory.
-            let mut copy = Vec::with_capacity(span.bytes as usize);
-            batches.iter().for_each(|batch| batch.write_to(&mut copy));
-            fetched.insert((partition, span.end), batch::split(copy.into(), span.start)?);
+            let mut batches = if in_part { wal.read_part(&span).await? } else { wal.read_whole(&span).await? };
+            if !is_most && !in_part {
+                // A copy, or they would keep the other topics' share of the object in memory.
+                let mut copy = Vec::with_capacity(span.bytes as usize);
+                batches.iter().for_each(|batch| batch.write_to(&mut copy));
+                batches = batch::split(copy.into(), span.start)?;
+            }
+            fetched.insert((partition, span.end), batches);
         }
         Ok(fetched)
     }
@@ -190,6 +192,7 @@ fn fill(
     max_bytes: usize,
     begun: &mut usize,
 ) -> Result<Result<Written, geminga_lake::Error>, Error> {
+    writer.reserve(spans.iter().flat_map(|(_, batches)| *batches).map(Batch::size).sum::<usize>().min(max_bytes));
     for (part, batches) in spans {
         if writer.rows() > 0 && (writer.bytes() > max_bytes || writer.is_full()) {
             break;

@@ -1,6 +1,6 @@
 //! Gathers the cells of a column, and makes an Arrow array of them.
 
-use std::mem::take;
+use std::mem::{replace, take};
 use std::sync::Arc;
 
 use arrow_array::{
@@ -131,6 +131,8 @@ impl Builder {
     pub fn finish(&mut self) -> Result<ArrayRef, ArrowError> {
         let nulls = self.nulls.finish();
         let offsets = |ends: &mut Vec<i32>| OffsetBuffer::new([0].into_iter().chain(ends.drain(..)).collect());
+        // The next row group is likely to be as large.
+        let renew = |bytes: &mut Vec<u8>| replace(bytes, Vec::with_capacity(bytes.len() + bytes.len() / 16)).into();
         Ok(match (&mut self.cells, &self.kind) {
             (Cells::Boolean(cells), _) => Arc::new(BooleanArray::new(cells.drain(..).collect(), nulls)),
             (Cells::Int(cells), DataType::Date32) => Arc::new(Date32Array::new(take(cells).into(), nulls)),
@@ -144,9 +146,9 @@ impl Builder {
                 Arc::new(Decimal128Array::new(take(cells).into(), nulls).with_data_type(kind.clone()))
             }
             (Cells::Bytes(ends, bytes), DataType::Utf8) => {
-                Arc::new(StringArray::try_new(offsets(ends), take(bytes).into(), nulls)?)
+                Arc::new(StringArray::try_new(offsets(ends), renew(bytes), nulls)?)
             }
-            (Cells::Bytes(ends, bytes), _) => Arc::new(BinaryArray::try_new(offsets(ends), take(bytes).into(), nulls)?),
+            (Cells::Bytes(ends, bytes), _) => Arc::new(BinaryArray::try_new(offsets(ends), renew(bytes), nulls)?),
             (Cells::Struct(inner), DataType::Struct(fields)) => {
                 let arrays = inner.iter_mut().map(Self::finish).collect::<Result<_, _>>()?;
                 Arc::new(StructArray::try_new(fields.clone(), arrays, nulls)?)

@@ -158,6 +158,11 @@ impl FileWriter {
         Self { max_footer_bytes: bytes.min(self.max_footer_bytes), ..self }
     }
 
+    /// Makes room for about so many bytes of records, which saves moving the file as it grows.
+    pub fn reserve(&mut self, bytes: usize) {
+        self.parquet.inner_mut().reserve(bytes + bytes / 16);
+    }
+
     /// How many rows of nulls fill a file that has this many columns at all depths.
     pub fn max_rows(width: u32) -> u64 {
         let width = u64::from(width.max(1));

@@ -71,16 +71,19 @@ impl Wal {
 
     /// Fetches and caches the whole object, for a reader that will want the spans beside this one.
     pub async fn read_whole(&self, span: &Span) -> Result<Vec<Batch>, Error> {
-        Self::cut(span, &self.load(span.place.clone(), true).await?)
+        Self::split(span, Self::cut(span, &self.load(span.place.clone(), true).await?))
     }
 
-    /// Fetches only the span, unless its object is cached.
+    /// Fetches only the span, unless its object is cached. Its batches keep nothing else in memory.
     pub async fn read_part(&self, span: &Span) -> Result<Vec<Batch>, Error> {
         match span.place {
             Place::Object(object) if !self.0.cache.has(&span.place) => {
                 Self::split(span, self.0.objects.get_range(&self.name(object), span.at..span.at + span.bytes).await?)
             }
-            _ => self.read_whole(span).await,
+            _ => {
+                let whole = self.load(span.place.clone(), true).await?;
+                Self::split(span, Bytes::copy_from_slice(&Self::cut(span, &whole)))
+            }
         }
     }
 
@@ -140,9 +143,9 @@ impl Wal {
         }
     }
 
-    fn cut(span: &Span, whole: &Bytes) -> Result<Vec<Batch>, Error> {
+    fn cut(span: &Span, whole: &Bytes) -> Bytes {
         let end = span.at.saturating_add(span.bytes).min(whole.len() as u64);
-        Self::split(span, whole.slice(span.at.min(end) as usize..end as usize))
+        whole.slice(span.at.min(end) as usize..end as usize)
     }
 
     /// Not every consumer verifies checksums. They do not cover a batch's length, which the index vouches for.
