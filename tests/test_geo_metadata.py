@@ -83,6 +83,7 @@ def test_a_partitioned_topic_with_its_schema_and_policies_is_usable_in_the_other
     east.admin("POST", f"namespaces/{namespace}/retention", RETENTION)
     east.admin("POST", f"namespaces/{namespace}/permissions/clerk", ["produce"])
     east.admin("POST", f"namespaces/{namespace}/totalPublishRate", {"publishThrottlingRateInMsg": 1000})
+    east.admin("PUT", f"namespaces/{namespace}/offloadThreshold", 1 << 30)
     east.admin("PUT", f"{topic}/partitions", 2)
     east.admin("POST", f"{topic}/messageTTL?messageTTL=60")
     east.producer(topic, schema=JsonSchema(Order)).close()
@@ -94,7 +95,7 @@ def test_a_partitioned_topic_with_its_schema_and_policies_is_usable_in_the_other
     for path in [f"namespaces/{namespace}/{it}" for it in ("retention", "permissions")] + [f"{topic}/messageTTL"]:
         assert west.admin("GET", path) == east.admin("GET", path)
     assert json.loads(west.admin("GET", f"schemas/{namespace}/t/schema")["data"])["name"] == "Order"
-    own = {"replication": ["west"], "replicateMessages": True, "totalPublishRate": None}
+    own = {"replication": ["west"], "replicateMessages": True, "totalPublishRate": None, "offloadThreshold": -1}
     assert {name: west.admin("GET", f"namespaces/{namespace}/{name}") for name in own} == own
     consumer = west.consumer(topic, schema=JsonSchema(Order))
     west.producer(topic, schema=JsonSchema(Order)).send(Order(name="tea", count=2))

@@ -110,7 +110,8 @@ impl Catalog {
             let txn = if partitions == 0 {
                 geminga_topic::create(txn, topic, properties.clone(), wall_clock_ms())
             } else {
-                let record = Partitioned { partitions, properties: properties.clone(), ..Partitioned::default() };
+                let (properties, created_ms) = (properties.clone(), wall_clock_ms());
+                let record = Partitioned { partitions, properties, created_ms, ..Partitioned::default() };
                 txn.if_absent(keys::record(topic)).put(key, encode(&record))
             };
             if self.meta.commit(txn.and(reservation)).await?.committed().is_some() {

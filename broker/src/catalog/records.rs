@@ -52,6 +52,8 @@ pub(crate) struct Partitioned {
     pub properties: BTreeMap<String, String>,
     /// It is being deleted, and its partitions are not made again.
     pub deleting: bool,
+    /// 0 in a record of an older release.
+    pub created_ms: u64,
     /// What a newer release has added.
     #[serde(flatten)]
     pub unknown: BTreeMap<String, Value>,

@@ -5,10 +5,11 @@ use serde_json::{Value, json};
 
 use super::book::Part;
 
-/// These speak of a region's own bookies and links, or are its operator's to set.
-const OWN: [&str; 9] = [
+/// These speak of a region's own bookies, store and links, or are its operator's to set.
+const OWN: [&str; 10] = [
     keys::PERSISTENCE.name,
     keys::BOOKIE_AFFINITY.name,
+    keys::OFFLOAD.name,
     keys::REPLICATION.name,
     keys::REPLICATE_MESSAGES.name,
     keys::REPLICATOR_RATE.name,

@@ -49,6 +49,8 @@ struct Actual {
     /// The regions that each topic is sent to; and, under the empty name, the namespace or the tenant.
     remotes: BTreeMap<String, Vec<String>>,
     schemas: BTreeMap<Item, String>,
+    /// Of the partitioned topics whose records say it.
+    created_ms: BTreeMap<String, u64>,
 }
 
 pub(super) fn new_edition() -> u64 {
@@ -144,7 +146,8 @@ impl Shared {
         Ok(Look { book, schemas: actual.schemas, version: head.map_or(0, |head| head.version) })
     }
 
-    /// When each topic that has policies or schemas to lose was made. A partitioned one goes by its first partition.
+    /// When each topic that has policies or schemas to lose was made. An older release's partitioned one goes by its
+    /// first partition.
     async fn incarnations(
         &self,
         scope: &Scope,
@@ -159,27 +162,26 @@ impl Shared {
                 furnished.insert(item.topic.as_str());
             }
         }
-        let (mut holders, mut topics) = (Vec::new(), Vec::new());
-        for (item, is_partitioned) in &actual.items {
-            if item.part == Part::Exists
-                && furnished.contains(item.topic.as_str())
-                && let Some(topic) = scope.topic(item)
-            {
-                holders.push(item);
+        let (mut found, mut holders, mut topics) = (Vec::new(), Vec::new(), Vec::new());
+        for (item, is_partitioned) in actual.items.iter().filter(|(item, _)| item.part == Part::Exists) {
+            let Some(topic) = scope.topic(item).filter(|_| furnished.contains(item.topic.as_str())) else { continue };
+            if let Some(created_ms) = actual.created_ms.get(&item.topic) {
+                found.push((item.clone(), *created_ms));
+            } else {
+                holders.push((item, *is_partitioned == true));
                 topics.push(if *is_partitioned == true { topic.partition(0) } else { topic });
             }
         }
-        let (mut times, mut found) = (Vec::new(), Vec::new());
-        for some in topics.chunks(MAX_TOPICS_PER_READ) {
-            times.extend(TopicHandle::creation_times(&self.meta, some).await?);
-        }
-        for (holder, time) in holders.into_iter().zip(times) {
-            let (incarnation, version) = time.unwrap_or_default();
-            // The parts that were read may be those of the topic before it.
-            if version > revision && is_remade(book, holder, incarnation) {
-                return Err(Error::Raced);
+        for (holders, topics) in holders.chunks(MAX_TOPICS_PER_READ).zip(topics.chunks(MAX_TOPICS_PER_READ)) {
+            let times = TopicHandle::creation_times(&self.meta, topics).await?;
+            let listed = self.meta.read(topics.iter().map(|it| Range::key(keys::record(it))).collect()).await?.ranges;
+            for (((holder, may_lack), time), listed) in holders.iter().zip(times).zip(listed) {
+                // If it has been deleted or made since the look, that time is not of the topic whose parts were read.
+                if listed.first().map_or(!may_lack, |record| record.version > revision) {
+                    return Err(Error::Raced);
+                }
+                found.push(((*holder).clone(), time.map_or(0, |(created_ms, _)| created_ms)));
             }
-            found.push((holder.clone(), incarnation));
         }
         Ok(found)
     }
@@ -215,7 +217,9 @@ impl Shared {
         for stored in partitioned {
             let topic = &stored.key[skipped..];
             add(topic, Part::Exists, true.into());
-            add(topic, Part::Partitions, decode::<Partitioned>(stored)?.partitions.into());
+            let Partitioned { partitions, created_ms, .. } = decode(stored)?;
+            add(topic, Part::Partitions, partitions.into());
+            actual.created_ms.extend((created_ms != 0).then(|| (topic.to_owned(), created_ms)));
             actual.remotes.insert(topic.to_owned(), usual.clone());
         }
         for topic in listing.iter().filter_map(|it| keys::topic_of(&it.key)).filter(|it| it.as_partition().is_none()) {
