@@ -104,4 +104,4 @@ def test_a_broker_whose_bookies_are_full_stays_ready_so_that_consumers_can_free_
         producer.send_async(bytes(1 << 20), lambda *_: None)
     until("the disk is full", lambda: metrics(url)["geminga_broker_can_write"] == 0)
     time.sleep(SETTLING_SECONDS)
-    assert [is_ready(node["http_url"]) for node in new_cluster.nodes()] == [True] * 4
+    assert [is_ready(node["http_url"]) for node in new_cluster.nodes()] == [True] * 5

@@ -53,13 +53,13 @@ def replay(server, count):
     options = {"check.crcs": False, "fetch.queue.backoff.ms": 5}
     with closing(kafka.make_consumer(server.kafka_bootstrap, **options)) as consumer:
         consumer.list_topics("t")
-        began, cpu, taken = time.monotonic(), cpu_seconds(server.process.pid), 0
+        began, cpu, taken = time.monotonic(), cpu_seconds(server.process.child.pid), 0
         consumer.assign([TopicPartition("t", partition, OFFSET_BEGINNING) for partition in range(PARTITIONS)])
         while taken < count:
             records = consumer.consume(min(count - taken, 5000), 30)
             assert [record.error() for record in records[-1:]] == [None]
             taken += len(records)
-        return time.monotonic() - began, cpu_seconds(server.process.pid) - cpu
+        return time.monotonic() - began, cpu_seconds(server.process.child.pid) - cpu
 
 
 @pytest.fixture(scope="module", params=["bytes", "avro", "json", "protobuf"])
@@ -79,8 +79,8 @@ def measured(request, tmp_path_factory):
     with started(folder, ports, WORKING) as server:
         tables = Tables(server, "t").enable("iceberg")
         until("all is in the table", lambda: time.sleep(0.2) or tables.show()["rows"] == count, 600)
-        status = Path(f"/proc/{server.process.pid}/status").read_text()
-        figures["cpu"], figures["stored_mb"] = cpu_seconds(server.process.pid), tables.show()["bytes"] / 1e6
+        status = Path(f"/proc/{server.process.child.pid}/status").read_text()
+        figures["cpu"], figures["stored_mb"] = cpu_seconds(server.process.child.pid), tables.show()["bytes"] / 1e6
         figures["peak_mb"] = int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1e3
     with started(folder, ports, IDLE) as server:
         figures["parquet"] = replay(server, count)
