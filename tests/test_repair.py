@@ -231,7 +231,7 @@ def test_the_commands_work_on_standalone_and_refuse_bad_input(server):
     url = ["--admin-url", server.admin_url]
     server.admin("POST", f"namespaces/{server.new_namespace()}/persistence", persistence("1-1-1"))
     table = geminga("status", *url)
-    assert all(role in table for role in ["metastore", "bookie", "broker", "autorecovery"]), table
+    assert all(role in table for role in ["metastore", "bookie", "broker", "autorecovery", "compactor"]), table
     assert "Repair is on; delay 1m" in table
     assert "1-1-1 keeps one copy" in table
     assert "Repair is off for 2h, then on" in geminga("autorecovery", "set", *url, "--repair", "off", "--for", "2h")

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use geminga_lake::Files;
-use geminga_lake::table::COMPACTOR_ADDRESSES;
 use geminga_ledger::{Ledgers, Options, Policy};
 use geminga_meta::{Cluster, KeyValue, LeaseId, Meta, Mirror, Session, Txn, numbered_key};
 use geminga_model::Quorum;
 use geminga_node::{Node, waiting_for};
 use geminga_objects::Objects;
+use geminga_rpc::compactor::{REGISTRATION_PREFIX, Registration};
 use geminga_stream::{Parts, Streams};
+use prost::Message;
 use tokio::sync::OnceCell;
 use tokio::time::{sleep, timeout};
 
@@ -26,6 +27,8 @@ const REVOKE_TIMEOUT: Duration = Duration::from_secs(1);
 const WAL_CACHE_BYTES: usize = 64 << 20;
 /// Retention and the WAL are for the brokers to collect.
 const NEVER: Duration = Duration::from_secs(1 << 30);
+/// No consumer waits here, so the metastore need not report each append by itself.
+const FOLLOW_PAUSE: Duration = Duration::from_millis(50);
 
 /// What every part of a node can reach.
 pub(crate) struct Shared {
@@ -111,8 +114,12 @@ impl Shared {
             policy: Policy { quorum: Quorum::SINGLE, min_fault_domains: 1 },
             archive: Arc::new(Files::new(objects.clone(), 0)),
         };
-        let engine =
-            geminga_stream::Config { cache_bytes: WAL_CACHE_BYTES, collect_interval: NEVER, ..Default::default() };
+        let engine = geminga_stream::Config {
+            cache_bytes: WAL_CACHE_BYTES,
+            collect_interval: NEVER,
+            follow_pause: FOLLOW_PAUSE,
+            ..Default::default()
+        };
         let streams = Streams::start(parts, engine, None).await?;
         let board = Mirror::start(&meta, board::PREFIX, |stored| Ok(stored.clone())).await?;
         let (metrics, has_checked_store) = (Metrics::new(node), OnceCell::new());
@@ -126,10 +133,10 @@ impl Shared {
 
     async fn attend(self: &Arc<Self>, lease: LeaseId, node: &Node) -> Result<Infallible, Error> {
         let workers = (self.config.workers as u64).to_be_bytes().to_vec();
-        let mut txn = Txn::new().put_leased(numbered_key(board::NODES, lease.0), workers, lease);
-        if let Some(address) = self.config.http_address.clone() {
-            txn = txn.put_leased(numbered_key(COMPACTOR_ADDRESSES, lease.0), address, lease);
-        }
+        let Config { name, location, http_address, .. } = self.config.clone();
+        let registration = Registration { name, zone: location.zone, rack: location.rack, http_address };
+        let txn = Txn::new().put_leased(numbered_key(board::NODES, lease.0), workers, lease);
+        let txn = txn.put_leased(numbered_key(REGISTRATION_PREFIX, lease.0), registration.encode_to_vec(), lease);
         board::commit(&self.meta, txn).await?;
         node.set_ready(!node.shutdown.is_cancelled());
         tokio::select! {

@@ -16,6 +16,7 @@ use geminga_ledger::{Ledgers, Policy, Record};
 use geminga_meta::{CLUSTER_KEY, Cluster, KeyValue, Meta, Range};
 use geminga_model::{BookieId, LedgerId};
 use geminga_node::Dialer;
+use geminga_rpc::compactor;
 
 pub use check::Loss;
 use nodes::Metastore;
@@ -57,6 +58,7 @@ struct Scene {
     bulletin: Bulletin,
     workers: Vec<Registration>,
     brokers: Vec<geminga_rpc::broker::Registration>,
+    compactors: Vec<compactor::Registration>,
 }
 
 impl Answers {
@@ -89,10 +91,12 @@ impl Answers {
     }
 
     async fn scene(&self) -> Result<Scene, Error> {
-        let prefixes = [NODE_PREFIX, geminga_rpc::broker::REGISTRATION_PREFIX].map(Range::prefix);
-        let [workers, brokers] = prefixes;
-        let [cluster, bulletin, workers, brokers] =
-            board::read(&self.meta, [Range::key(CLUSTER_KEY), Range::key(AUDITOR_KEY), workers, brokers]).await?;
+        let prefixes =
+            [NODE_PREFIX, geminga_rpc::broker::REGISTRATION_PREFIX, compactor::REGISTRATION_PREFIX].map(Range::prefix);
+        let [workers, brokers, compactors] = prefixes;
+        let [cluster, bulletin, workers, brokers, compactors] =
+            board::read(&self.meta, [Range::key(CLUSTER_KEY), Range::key(AUDITOR_KEY), workers, brokers, compactors])
+                .await?;
         let cluster = cluster.first().ok_or_else(|| Error::Unavailable("the metastore is empty".into()))?;
         let (cluster, bulletin) = (Cluster::decode(cluster)?, decode_all::<Bulletin>(&bulletin)?.pop());
         let bulletin = bulletin.unwrap_or_default();
@@ -101,6 +105,7 @@ impl Answers {
             panel: Panel::new(cluster.fault_domain, self.ledgers.bookies(), &decode_ids(&bulletin.lost)),
             workers: decode_all(&workers)?,
             brokers: decode_all(&brokers)?,
+            compactors: decode_all(&compactors)?,
             cluster,
             bulletin,
         })

@@ -20,6 +20,7 @@ pub(super) const METASTORE: &str = "metastore";
 pub(super) const BOOKIE: &str = "bookie";
 pub(super) const BROKER: &str = "broker";
 const AUTORECOVERY: &str = "autorecovery";
+const COMPACTOR: &str = "compactor";
 pub(super) const LEARNER: &str = "learner";
 
 /// The metastore's members hold no registration, so each is asked.
@@ -93,7 +94,7 @@ impl Answers {
 }
 
 impl Scene {
-    /// By zone and rack. A broker or an autorecovery node that is down leaves no trace, and is not among them.
+    /// By zone and rack. A broker, compactor or autorecovery node that is down leaves no trace, and is not among them.
     pub(super) fn nodes(&self, mut nodes: Vec<Node>) -> Vec<Node> {
         let node = |role: &str, name: &str, zone: &str, rack: &str, notes| {
             let (role, name, zone, rack) = (role.into(), name.into(), zone.into(), rack.into());
@@ -121,6 +122,7 @@ impl Scene {
             let notes = notes([("auditor", it.name == self.bulletin.auditor)]);
             nodes.push(node(AUTORECOVERY, &it.name, &it.zone, &it.rack, notes));
         }
+        nodes.extend(self.compactors.iter().map(|it| node(COMPACTOR, &it.name, &it.zone, &it.rack, Vec::new())));
         nodes.sort_by_cached_key(|it| (it.zone.clone(), it.rack.clone(), it.role.clone(), it.name.clone()));
         // A node that has restarted is registered twice, until its old lease ends.
         nodes.dedup();

@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
-use geminga_lake::table::{COMPACTOR_ADDRESSES, TableId};
+use geminga_lake::table::TableId;
 use geminga_ledger::{LEDGER_PREFIX, Record};
 use geminga_meta::{KeyValue, Range, trailing_number};
 use geminga_model::LedgerId;
 use geminga_node::http_client;
+use geminga_rpc::compactor;
 use geminga_stream::{Index, LEDGER_OWNER};
 use http::Method;
 use serde::Serialize;
@@ -59,8 +60,9 @@ pub(super) fn routes() -> Vec<Route> {
 async fn of_nodes(call: Call) -> Answer {
     let shared = &call.shared;
     let mut addresses: Vec<_> = shared.ownership.brokers().values().map(|it| broker_id(it).to_owned()).collect();
-    let compactors = shared.meta.scan(Range::prefix(COMPACTOR_ADDRESSES)).await?;
-    addresses.extend(compactors.iter().map(|it| String::from_utf8_lossy(&it.value).into_owned()));
+    for stored in shared.meta.scan(Range::prefix(compactor::REGISTRATION_PREFIX)).await? {
+        addresses.extend(stored.decode::<compactor::Registration>()?.http_address);
+    }
     let scrape = |address: String| {
         let dialer = shared.node.dialer.clone();
         async move {

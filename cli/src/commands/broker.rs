@@ -122,6 +122,7 @@ impl StreamArgs {
             flush_bytes: fit(self.stream_flush_size),
             cache_bytes: fit(self.stream_cache_size),
             collect_interval: self.stream_collect_interval,
+            ..config.streams.clone()
         };
         let (objects, kafka_memory_bytes) = (self.objects.open(default, node)?, fit(self.kafka_memory));
         Ok(Config { objects, streams, kafka_memory_bytes, ..config })

@@ -33,6 +33,7 @@ const PATHS = {
   empty: 'M2 9l2-6h8l2 6v4H2zM2 9h3.5l1 1.5h3l1-1.5H14',
 };
 PATHS.autorecovery = PATHS.repair;
+PATHS.compactor = PATHS.filter;
 
 export function icon(name) {
   return h('svg.icon', { viewBox: '0 0 16 16', 'aria-hidden': true }, h('path', { d: PATHS[name] ?? PATHS.info }));

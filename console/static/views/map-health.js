@@ -4,7 +4,7 @@ import { plural } from '../core/format.js';
 import { badge } from '../parts/layout.js';
 
 /** These are listed only while they are up. */
-const FLEETING_ROLES = ['broker', 'autorecovery', 'lookup'];
+const FLEETING_ROLES = ['broker', 'autorecovery', 'compactor', 'lookup'];
 const WORRYING_NOTES = ['leaving', 'read-only', 'draining', 'unregistered'];
 const REMEMBERED_MS = 3_600_000;
 

@@ -7,7 +7,7 @@ import { badge } from '../parts/layout.js';
 import { byName } from '../parts/listing.js';
 import { healthOf } from './map-health.js';
 
-const ROLES = ['lookup', 'broker', 'bookie', 'metastore', 'autorecovery'];
+const ROLES = ['lookup', 'broker', 'bookie', 'metastore', 'autorecovery', 'compactor'];
 /** Of a rack, until the user asks for all. Those that are not healthy are always shown. */
 const FOLDED_NODES = 10;
 

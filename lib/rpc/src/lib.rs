@@ -2,6 +2,7 @@
 
 pub mod bookie;
 pub mod broker;
+pub mod compactor;
 pub mod frames;
 pub mod metastore;
 pub mod raft;

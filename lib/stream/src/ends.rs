@@ -14,6 +14,8 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::{Bounds, Error, LogId};
 
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
+/// More may be waiting behind a page with so many.
+const FULL_PAGE_CHANGES: usize = 1000;
 /// Topics share this many signals, so an append wakes few consumers of other topics.
 const SIGNALS: u64 = 1021;
 
@@ -29,11 +31,11 @@ struct Shared {
 }
 
 impl Ends {
-    pub async fn start(meta: &Meta) -> Result<Self, Error> {
+    pub async fn start(meta: &Meta, pause: Duration) -> Result<Self, Error> {
         let signals = (0..SIGNALS).map(|_| Notify::new()).collect();
         let shared = Arc::new(Shared { meta: meta.clone(), logs: Mutex::default(), signals });
         let revision = shared.load().await?;
-        Ok(Self { _follower: AbortOnDropHandle::new(tokio::spawn(shared.clone().follow(revision))), shared })
+        Ok(Self { _follower: AbortOnDropHandle::new(tokio::spawn(shared.clone().follow(revision, pause))), shared })
     }
 
     pub fn get(&self, log: LogId) -> Option<Bounds> {
@@ -61,7 +63,7 @@ impl Ends {
 }
 
 impl Shared {
-    async fn follow(self: Arc<Self>, mut revision: Revision) {
+    async fn follow(self: Arc<Self>, mut revision: Revision, pause: Duration) {
         loop {
             let mut watch = self.meta.watch(LOGS_PREFIX, revision);
             while let Some(Ok(page)) = watch.next().await {
@@ -70,6 +72,9 @@ impl Shared {
                     page.changes.iter().filter_map(|change| apply(&mut logs, change)).map(signal).collect()
                 };
                 changed.into_iter().for_each(|it| self.signals[it].notify_waiters());
+                if !pause.is_zero() && page.changes.len() < FULL_PAGE_CHANGES {
+                    tokio::time::sleep(pause).await;
+                }
             }
             revision = loop {
                 match self.load().await {

@@ -32,6 +32,8 @@ pub struct Config {
     pub cache_bytes: usize,
     /// Between rounds of retention and of deleting what nothing refers to.
     pub collect_interval: Duration,
+    /// After it has heard of some logs' new ends, and before it asks for more.
+    pub follow_pause: Duration,
 }
 
 impl Default for Config {
@@ -41,6 +43,7 @@ impl Default for Config {
             flush_bytes: 4 << 20,
             cache_bytes: 256 << 20,
             collect_interval: Duration::from_secs(15),
+            follow_pause: Duration::ZERO,
         }
     }
 }
@@ -76,7 +79,8 @@ impl Streams {
         if config.flush_bytes > MAX_FLUSH_BYTES {
             return Err(Error::Invalid(format!("an object is flushed at {MAX_FLUSH_BYTES} bytes or fewer")));
         }
-        let (catalog, ends) = (Catalog::start(&parts.meta).await?, Ends::start(&parts.meta).await?);
+        let (catalog, ends) =
+            (Catalog::start(&parts.meta).await?, Ends::start(&parts.meta, config.follow_pause).await?);
         let wal = Wal::new(&parts.cluster, parts.objects.clone(), parts.ledgers.clone(), config.cache_bytes);
         let (index, metrics) = (Index::new(parts.meta.clone()), Metrics::new(node));
         let collector = Collector::new(index.clone(), catalog.clone(), wal.clone(), metrics.clone());

@@ -15,8 +15,6 @@ use crate::TableSchema;
 pub const SETTINGS_PREFIX: &str = "tables/settings/";
 /// Has a key for each table that may have objects, which every change of the table writes again.
 pub const MARKS_PREFIX: &str = "tables/marks/";
-/// Holds, under its lease, the `host:port` at which each compactor that is a process of its own has its metrics.
-pub const COMPACTOR_ADDRESSES: &str = "compactors/";
 const FILES_PER_READ: usize = 1000;
 
 pub fn settings_prefix(namespace: &NamespaceName) -> String {

@@ -16,6 +16,6 @@ mod tests;
 pub use self::change::{Files, Wanted};
 pub use self::delta::Delta;
 pub use self::iceberg::Iceberg;
-pub use self::ledger::{COMPACTOR_ADDRESSES, Contents, MARKS_PREFIX, SETTINGS_PREFIX, TableId, settings_prefix};
+pub use self::ledger::{Contents, MARKS_PREFIX, SETTINGS_PREFIX, TableId, settings_prefix};
 pub use self::records::{DataFile, Format, Part, Removed, Settings, Status, day_of};
 pub use self::rest::RestCatalog;
