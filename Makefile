@@ -29,7 +29,8 @@ test-rust: rust ## Run only the Rust tests
 # --all-targets gives the dependencies the features that they have under `cargo test`, so they are compiled once.
 test-clients: rust python s3 ## Run only the tests with the official Python client (ARGS goes to pytest)
 	$(CARGO) build --locked --workspace --all-targets
-	GEMINGA_BIN="$(TARGET_DIR)/debug/geminga" "$(VENV)/bin/pytest" -m "not soak and not compat and not operate and not bench" $(ARGS)
+	GEMINGA_BIN="$(TARGET_DIR)/debug/geminga" "$(VENV)/bin/pytest" -n 2 --dist loadfile \
+		-m "not soak and not compat and not operate and not bench" $(ARGS)
 
 compat: rust python ## Run Pulsar's and Kafka's clients and tools against three zones (ARGS goes to pytest)
 	scripts/compat build "$(COMPAT_DIR)"

@@ -270,10 +270,12 @@ def test_each_port_leads_to_the_addresses_that_suit_its_clients(secure_server):
 
 
 def test_standalones_that_name_no_kafka_port_start_side_by_side(launch, tmp_path):
+    logs = ""
     for name, http_port in zip("ab", spare_ports(2), strict=True):
         process = launch("standalone", "--data-dir", tmp_path / name, "--port", 0, "--http-port", http_port)
         process.until("it is healthy", lambda http_port=http_port: is_healthy(f"http://localhost:{http_port}"))
-    assert "choose another --kafka-port" in process.log()
+        logs += process.log()
+    assert "choose another --kafka-port" in logs
 
 
 def test_a_kafka_port_that_cannot_work_stops_the_server(server, tmp_path):

@@ -53,8 +53,10 @@ def refusal(*args, **options):
 
 def spare_ports(count):
     """Free ports below those of local clusters and outgoing connections, so they stay free across a restart."""
-    ports = []
-    for port in random.SystemRandom().sample(range(9200, 10_000), 200):
+    # Each of pytest's workers has ports of its own.
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    ports, own = [], range(9200 + worker, 10_000, int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1)))
+    for port in random.SystemRandom().sample(own, len(own)):
         with socket.socket() as probe:
             try:
                 probe.bind(("127.0.0.1", port))
