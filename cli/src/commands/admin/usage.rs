@@ -22,7 +22,7 @@ const HEADING: [&str; 9] = [
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
   geminga usage --tenant acme
-  geminga usage --tenant acme --from 2026-01-01 --to 2026-02-01 --by day --csv")]
+  geminga usage --tenant acme --from $(date +%Y-%m-01) --by day --csv")]
 pub struct Args {
     /// The tenant's name
     #[arg(long, value_parser = values::label("tenant"))]
