@@ -1,5 +1,6 @@
 """Runs the binary that GEMINGA_BIN names."""
 
+import itertools
 import os
 import random
 import signal
@@ -10,6 +11,11 @@ from pathlib import Path
 from rig.waiting import PATIENCE_SECONDS, until
 
 BINARY = str(Path(os.environ.get("GEMINGA_BIN") or Path(__file__).parents[2] / "target/debug/geminga").resolve())
+
+# Each of pytest's workers has its own, and takes them in turn, since one that is free may be about to be used.
+WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+OWN_PORTS = range(9200 + WORKER, 10_000, int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1)))
+NEXT_PORTS = itertools.cycle(random.SystemRandom().sample(OWN_PORTS, len(OWN_PORTS)))
 
 
 def tethered(command, when_orphaned):
@@ -53,10 +59,8 @@ def refusal(*args, **options):
 
 def spare_ports(count):
     """Free ports below those of local clusters and outgoing connections, so they stay free across a restart."""
-    # Each of pytest's workers has ports of its own.
-    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
-    ports, own = [], range(9200 + worker, 10_000, int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1)))
-    for port in random.SystemRandom().sample(own, len(own)):
+    ports = []
+    for port in itertools.islice(NEXT_PORTS, len(OWN_PORTS)):
         with socket.socket() as probe:
             try:
                 probe.bind(("127.0.0.1", port))

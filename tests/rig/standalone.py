@@ -8,7 +8,7 @@ from rig.service import Service
 class Standalone(Service):
     def __init__(self, folder, *flags, ports=None):
         self.port, http_port = ports or spare_ports(2)
-        self.kafka_port = next(port for port in spare_ports(3) if port not in (self.port, http_port))
+        [self.kafka_port] = spare_ports(1)
         super().__init__(
             f"pulsar://localhost:{self.port}", f"http://localhost:{http_port}", f"localhost:{self.kafka_port}"
         )
