@@ -45,7 +45,7 @@ def test_a_killed_zone_turns_red_and_its_repair_is_followed(browser, new_cluster
 
         cluster.kill(doomed)
         expect(zone.locator("header")).to_contain_text("Down")
-        expect(zone.locator(".health")).to_have_text(["Gone", "Down", "Down", "Gone"])
+        expect(zone.locator(".health")).to_have_text(["Gone", "Down", "Down", "Gone", "Gone"])
         expect(tab.main.get_by_text("Zone a is down")).to_be_visible()
         expect(other.locator("header")).to_contain_text("Healthy")
         assert (is_red(zone), is_red(other)) == (True, False)
