@@ -1,7 +1,7 @@
 //! A directory as an object store. An object is synced under a draft's name, and then given its own.
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
+use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use tokio::sync::Semaphore;
 
-use crate::{Backend, Error, Listed};
+use crate::{Backend, Error, Listed, bulk};
 
 const DRAFTS: &str = ".drafts";
 /// A draft this old was left by a crash.
@@ -86,14 +86,10 @@ impl Backend for Directory {
 
     async fn get(&self, name: &str, range: Option<Range<u64>>) -> Result<Bytes, Error> {
         let get = move |_: &Path, path: PathBuf| {
-            let mut file = File::open(path)?;
+            let file = File::open(path)?;
             let size = file.metadata()?.len();
             let Range { start, end } = range.unwrap_or(0..size);
-            let wanted = end.min(size).saturating_sub(start);
-            let mut bytes = Vec::with_capacity(wanted as usize);
-            file.seek(SeekFrom::Start(start.min(size)))?;
-            file.take(wanted).read_to_end(&mut bytes)?;
-            Ok(bytes.into())
+            bulk::read(&file, start.min(end).min(size)..end.min(size))
         };
         self.run(name, get).await
     }
@@ -122,8 +118,8 @@ impl Backend for Directory {
 }
 
 fn write(draft: &Path, bytes: &[u8]) -> io::Result<()> {
-    let mut file = File::create_new(draft)?;
-    file.write_all(bytes)?;
+    let file = File::create_new(draft)?;
+    bulk::write(&file, bytes)?;
     file.sync_all()
 }
 

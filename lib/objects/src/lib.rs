@@ -1,5 +1,6 @@
 //! The object store: a synced directory, or S3.
 
+mod bulk;
 mod config;
 mod directory;
 mod s3;

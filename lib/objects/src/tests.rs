@@ -1,5 +1,6 @@
 use bytes::Bytes;
 
+use crate::bulk::MIN_DIRECT_BYTES;
 use crate::{Config, Error, Keys, Objects};
 
 #[tokio::test]
@@ -23,6 +24,21 @@ async fn a_directory_keeps_lists_and_deletes_objects() {
     assert_eq!(objects.list("a").await.unwrap(), []);
     assert!(!folder.path().join("a").exists());
     assert_eq!(std::fs::read_dir(folder.path().join(".drafts")).unwrap().count(), 0);
+}
+
+#[tokio::test]
+async fn a_large_object_comes_back_whatever_its_size_and_the_range() {
+    let folder = tempfile::tempdir().unwrap();
+    let objects = Objects::directory(folder.path()).unwrap();
+    let all: Bytes = (0..5 << 20).map(|at: u32| (at % 251) as u8).collect();
+    for size in [MIN_DIRECT_BYTES - 1, MIN_DIRECT_BYTES, MIN_DIRECT_BYTES + 5000, 2 << 20, all.len() - 7] {
+        objects.put("a", all.slice(..size)).await.unwrap();
+        assert!(std::fs::read(folder.path().join("a")).unwrap() == all[..size], "{size}");
+        for (start, end) in [(0, size), (1, size), (4095, size - 1), (4096, size - 513)] {
+            let read = objects.get_range("a", start as u64..end as u64).await.unwrap();
+            assert!(read == all[start..end], "{start}..{end} of {size}");
+        }
+    }
 }
 
 #[tokio::test]
