@@ -22,7 +22,7 @@ from bench.targets import Results, judge
 NEEDED_BYTES = 60e9
 IDLE_SECONDS = 10
 SIDES = {"geminga": geminga, "pulsar": pulsar}
-STREAM_SIDES = {"geminga": geminga, "kafka": kafka}
+STREAM_SIDES = {"geminga": streams.compacting, "kafka": kafka}
 GROWTH = {
     "busy": growth.busy,
     "paced": growth.paced,
@@ -67,7 +67,7 @@ def run(setup: Setup, parts: Sequence[str], with_rivals: bool) -> Iterator[Findi
             print(store, file=sys.stderr)
             yield store, metastore.run(setup, store)
     if "streams" in parts:
-        for side, start in STREAM_SIDES.items() if with_rivals else [("geminga", geminga)]:
+        for side, start in STREAM_SIDES.items() if with_rivals else [("geminga", streams.compacting)]:
             print(side, file=sys.stderr)
             with start(setup) as cluster, driver(setup) as client:
                 yield from ((side, found) for found in streams.run(setup, side, cluster, client))

@@ -7,15 +7,16 @@ import time
 import uuid
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 
-from bench.cluster import DIRECT, Cluster, Setup
+from bench.cluster import DIRECT, Cluster, Setup, geminga
 from bench.load import Driver, Shape, medians, report
 from bench.machine import Figures, stored_bytes
 
 # With this many payloads, no codec finds one twice in its window.
 BULK = Shape(topics=12, bytes=1024, in_flight=150_000, batched=True, payloads=32_749)
-PACED = Shape(topics=12, bytes=1024, in_flight=10_000, rate=500)
-SETTLE_SECONDS, MEASURE_SECONDS = 5, 15
+PACED = {"streams_paced": 100, "streams_brisk": 500}
+SETTLE_SECONDS, MEASURE_SECONDS, WARM_UPS = 8, 15, 3
 # The bill is for this, for a month, with one consumer.
 GB_PER_SECOND, RETENTION_SECONDS, MONTH_SECONDS = 1, 7 * 86_400, 730 * 3600
 # In dollars, with 4 GiB of memory. `geminga cost` has the other prices.
@@ -25,6 +26,11 @@ COUNTERS = {
     "gets": r'geminga_object_requests_total{op="get"}',
     "crossed": r'geminga_kafka_bytes_total{[^}]*zone="(?:other|unknown)"}|geminga_ledger_cross_zone_\w+{[^}]*}',
 }
+
+
+def compacting(setup: Setup) -> AbstractContextManager[Cluster]:
+    """With rounds so short that a run pays for compacting all that it writes."""
+    return geminga(setup, "--set=compactor.compaction-interval=5s")
 
 
 def counters(cluster: Cluster) -> Counter[str]:
@@ -86,8 +92,11 @@ def run(setup: Setup, side: str, cluster: Cluster, client: Driver) -> Iterator[d
         return report(f"  {what}", spell(setup, cluster, client, shape, **settings))
 
     empty = stored_bytes(cluster.folder)
-    after_rest("warming up", BULK)
+    for _ in range(WARM_UPS):
+        after_rest("warming up", BULK)
     runs = [after_rest("streams", BULK) for _ in range(setup.runs)]
     yield {"streams": runs, "bill": [report("  bill", bill(setup, side, medians(runs)))]}
     fast = {"wal": "bookies"} if side == "geminga" else {}
-    yield {"streams_paced": [after_rest("paced", PACED, **fast) for _ in range(setup.runs)]}
+    for name, rate in PACED.items():
+        shape = Shape(topics=12, bytes=1024, in_flight=10_000, rate=rate)
+        yield {name: [after_rest(name, shape, **fast) for _ in range(setup.runs)]}

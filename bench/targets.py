@@ -103,7 +103,8 @@ TARGETS = [
     Target("streams: rate, of Kafka's", beside("streams", "mb_per_s", "kafka"), at_least=1),
     Target("streams: CPU, of Kafka's", beside("streams", "cpu_s_per_gb", "kafka"), at_most=1 / 2),
     Target("streams: bill, of Kafka's", beside("bill", "total", "kafka"), at_most=1 / 10),
-    Target("streams on bookies: p99 ms", median("streams_paced", "p99_ms"), at_most=20),
+    Target("on bookies, 100 a second: p99 ms", median("streams_paced", "p99_ms"), at_most=20),
+    Target("on bookies, 500 a second: p99 ms", median("streams_brisk", "p99_ms"), at_most=20),
 ]
 
 
