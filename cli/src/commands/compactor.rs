@@ -14,8 +14,6 @@ use crate::server::{MetastoreArgs, ObjectArgs, RoleArgs, Server};
 use crate::values;
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
-/// Each round needs the same buffers as the last, and new pages cost more than the conversion.
-const MEMORY_LIFE: Duration = Duration::from_secs(60);
 
 /// Run one compactor, which turns topics into Parquet files and tables, and keeps nothing on disk
 #[derive(Debug, clap::Args)]
@@ -87,7 +85,6 @@ impl Tuning {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    crate::server::keep_freed_memory(MEMORY_LIFE);
     let http = args.role.process.listen("--http-port", args.http_port).await?;
     let (name, dialer) = (args.role.name(&http), args.role.dialer());
     let config = args.tuning.apply(Config::new(name.clone(), args.role.location()), &dialer)?;

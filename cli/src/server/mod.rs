@@ -59,20 +59,6 @@ pub fn decline_huge_pages() {
     }
 }
 
-/// Has the allocator keep freed memory for so long, and not for a second, unless the environment says otherwise.
-#[allow(unsafe_code)]
-pub fn keep_freed_memory(time: std::time::Duration) {
-    const PURGE_DELAY: libc::c_int = 15;
-    // SAFETY: these are mimalloc's, and take only integers.
-    unsafe extern "C" {
-        safe fn mi_option_get(option: libc::c_int) -> libc::c_long;
-        safe fn mi_option_set(option: libc::c_int, value: libc::c_long);
-    }
-    if mi_option_get(PURGE_DELAY) == 1000 {
-        mi_option_set(PURGE_DELAY, time.as_millis() as libc::c_long);
-    }
-}
-
 /// SIGTERM and SIGINT. From its creation on, they no longer end the process by themselves.
 pub struct StopSignals {
     terminate: Signal,
