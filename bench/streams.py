@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager
 
 from bench.cluster import DIRECT, Cluster, Setup, geminga
 from bench.load import Driver, Shape, medians, report
-from bench.machine import Figures, stored_bytes
+from bench.machine import Figures, stored_bytes, usage
 
 # With this many payloads, no codec finds one twice in its window.
 BULK = Shape(topics=12, bytes=1024, in_flight=150_000, batched=True, payloads=32_749)
@@ -24,6 +24,9 @@ CORE_MONTH = 35
 COUNTERS = {
     "puts": r'geminga_object_requests_total{op="(?:put|list)"}',
     "gets": r'geminga_object_requests_total{op="get"}',
+    "flushed": r"geminga_stream_flushed_bytes_total{[^}]*}",
+    "converted": "geminga_compactor_converted_bytes_total",
+    "filed": "geminga_compactor_written_bytes_total",
     "crossed": r'geminga_kafka_bytes_total{[^}]*zone="(?:other|unknown)"}|geminga_ledger_cross_zone_\w+{[^}]*}',
 }
 
@@ -48,16 +51,23 @@ def counters(cluster: Cluster) -> Counter[str]:
 def spell(setup: Setup, cluster: Cluster, client: Driver, shape: Shape, **settings: str) -> Figures:
     """One run, on a topic of its own. Ratios to the payload are over all of it, settling included."""
     counted, held = counters(cluster), stored_bytes(cluster.folder)
+    compactors = [node["pid"] for node in cluster.layout()["nodes"] if node.get("role") == "compactor"]
     with client.load_at(shape, url=cluster.layout()["kafka_bootstrap"], prefix=uuid.uuid4().hex, **settings):
         time.sleep(SETTLE_SECONDS * setup.scale)
+        before = usage(compactors).cpu_seconds
         figures = client.measure(cluster, shape, MEASURE_SECONDS * setup.scale)
+        compacting_cores = (usage(compactors).cpu_seconds - before) / (MEASURE_SECONDS * setup.scale)
         sample, counted = client.sample(), counters(cluster) - counted
         held = stored_bytes(cluster.folder) - held
     payload = sample["stored"] * shape.bytes
+    mb_per_s, cpu_s_per_gb = figures["stored_per_s"] * shape.bytes / 1e6, figures["cpu_us"] / shape.bytes * 1e3
+    # The WAL is gone within a minute, so what is kept for a week is the files.
+    kept = counted["flushed"] * counted["filed"] / counted["converted"] if counted["converted"] else held
     return figures | {
-        "mb_per_s": figures["stored_per_s"] * shape.bytes / 1e6,
-        "cpu_s_per_gb": figures["cpu_us"] / shape.bytes * 1e3,
-        "held_per_byte": held / payload,
+        "mb_per_s": mb_per_s,
+        "cpu_s_per_gb": cpu_s_per_gb,
+        "serving_cpu_s_per_gb": cpu_s_per_gb - compacting_cores / mb_per_s * 1e3,
+        "held_per_byte": kept / payload,
         "sent_across_per_byte": sample["crossed"] / sample["stored"],
         "counted_across_per_byte": counted["crossed"] / payload,
         "puts_per_gb": counted["puts"] / payload * 1e9,
