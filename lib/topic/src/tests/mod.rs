@@ -13,3 +13,4 @@ mod storage;
 mod throttling;
 mod trace;
 mod why;
+mod wild_parcels;

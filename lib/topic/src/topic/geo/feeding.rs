@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use geminga_model::check_subscription;
 use geminga_pulsar::proto::{CommandProducer, CommandProducerSuccess, CommandSendError, CommandSendReceipt};
-use geminga_pulsar::split;
+use geminga_pulsar::{Payload, split};
 use prost::Message as _;
 
 use super::Topic;
@@ -142,7 +142,7 @@ impl Topic {
                 self.env.traffic.duplicates.inc();
                 continue;
             }
-            let message = Message::read(replica.payload)?;
+            let message = Message::read(Payload::from(replica.payload).checked().map_err(|cause| malformed(&cause))?)?;
             *next = replica.ordinal + 1;
             if let Some(arrivals) = self.geo.arrivals.get_mut(&region) {
                 arrivals.record(message.batch_size.max(1).into(), message.payload.len() as u64, self.now.instant);
