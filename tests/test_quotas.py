@@ -233,3 +233,10 @@ def test_a_quota_follows_a_migration_and_is_changed_in_every_cluster(region):
         assert region.admin("GET", quota_path(tenant)) == {"topics": 2}
         region.admin("DELETE", quota_path(tenant))
         assert [each.admin("GET", quota_path(tenant)) for each in (region, c1, c2)] == [{}] * 3
+
+
+def test_a_subscription_named_table_has_a_rate_like_any_other(server):
+    topic = limited(server, "{topic}/table/dispatchRate", dispatch_rate(RATE))
+    assert server.admin("GET", f"{topic}/table/dispatchRate")["dispatchThrottlingRateInMsg"] == RATE
+    server.admin("DELETE", f"{topic}/table/dispatchRate")
+    assert server.admin("GET", f"{topic}/table/dispatchRate") is None

@@ -102,6 +102,8 @@ impl Route {
     fn matches(&self, parts: &[String]) -> bool {
         let fits = |(pattern, part): (&str, &String)| match pattern {
             "{domain}" => part == "persistent" || part == "non-persistent",
+            // `table/dispatchRate` is the rate of a subscription that is named `table`.
+            "{format}" => part != "dispatchRate",
             "{bundle}" => part.starts_with("0x"),
             _ => pattern.starts_with('{') || pattern == part,
         };
