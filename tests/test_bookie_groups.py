@@ -168,4 +168,6 @@ def test_an_affinity_that_cannot_be_met_is_refused_or_flagged(server):
     path = f"namespaces/{server.new_namespace()}/persistence/bookieAffinity"
     assert server.request("POST", path, {"bookkeeperAffinityGroupPrimary": "gold;silver"}).status_code == 400
     reply = server.request("POST", path, {"bookkeeperAffinityGroupPrimary": "gold"})
-    assert "cannot hold 1-1-1 in group gold" in reply.headers["Warning"]
+    shown = server.request("GET", path)
+    assert all("cannot hold 1-1-1 in group gold" in it.headers["Warning"] for it in [reply, shown])
+    assert shown.json() == {"bookkeeperAffinityGroupPrimary": "gold"}

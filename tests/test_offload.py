@@ -11,6 +11,7 @@ from rig.geo import namespace_of
 from rig.messages import expect, numbers, payload, send, take
 from rig.offload import (
     AGE,
+    DRIVER,
     LAG,
     QUICK,
     THRESHOLD,
@@ -181,20 +182,54 @@ def test_policies_move_old_segments_and_retention_removes_them_from_topic_and_ta
 @pytest.mark.parametrize(
     ("policy", "status", "words"),
     [
-        ({"managedLedgerOffloadDriver": "azureblob", THRESHOLD: 0}, 412, "driver is not supported"),
-        ({"managedLedgerOffloadDriver": "aws-s3", "s3ManagedLedgerOffloadBucket": "b"}, 412, "object store"),
-        ({THRESHOLD: 0, "managedLedgerOffloadBucket": "b"}, 412, "object store"),
-        ({THRESHOLD: 0, "s3ManagedLedgerOffloadCredentialSecret": "hush"}, 501, "CredentialSecret"),
-        ({THRESHOLD: 0, "managedLedgerOffloadMaxThreads": 9}, 501, "MaxThreads"),
+        ({DRIVER: "tape", THRESHOLD: 0}, 412, "driver is not supported"),
+        ({DRIVER: "aws-s3", THRESHOLD: 0}, 412, "bucket must be specified"),
         ({"managedLedgerOffloadedReadPriority": "either"}, 400, "bookkeeper-first"),
     ],
 )
-def test_a_policy_that_would_not_be_honoured_is_refused(server, policy, status, words):
+def test_a_policy_that_makes_no_sense_is_refused(server, policy, status, words):
     path = f"namespaces/{server.new_namespace()}/offloadPolicies"
     reply = server.request("POST", path, policy)
     assert (reply.status_code, words in reply.text, server.admin("GET", path)) == (status, True, None)
-    server.admin("POST", path, {"managedLedgerOffloadDriver": "filesystem", "managedLedgerOffloadMaxThreads": 2})
-    server.admin("POST", path, server.admin("GET", path))
+
+
+@pytest.mark.parametrize(
+    "store",
+    [
+        {DRIVER: "aws-s3", "s3ManagedLedgerOffloadBucket": "b"},
+        {DRIVER: "google-cloud-storage", "gcsManagedLedgerOffloadBucket": "b"},
+        {DRIVER: "filesystem", "fileSystemURI": "file:///elsewhere"},
+        {"managedLedgerOffloadBucket": "b"},
+    ],
+)
+def test_a_policy_for_another_store_is_kept_with_a_warning_and_moves_nothing_to_ours(server, store):
+    topic = new_topic(server)
+    server.admin("PUT", topic)
+    path = f"namespaces/{namespace_of(topic)}/offloadPolicies"
+    written, shown = server.request("POST", path, store | {THRESHOLD: 0}), server.request("GET", path)
+    inheriting = server.request("POST", f"{topic}/offloadPolicies", {LAG: 0})
+    assert store.items() <= shown.json().items()
+    assert all("nothing is offloaded" in reply.headers["Warning"] for reply in [written, shown, inheriting])
+
+    send(server.producer(topic), range(10))
+    server.admin("PUT", f"{topic}/unload")
+    until("the status says why", lambda: "not the cluster's" in server.admin("GET", f"{topic}/offload")["lastError"])
+    refused = server.request("PUT", f"{topic}/offload", server.admin("GET", f"{topic}/lastMessageId"))
+    assert (refused.ok, "not the cluster's" in refused.text) == (False, True)
+    assert not any(it.get("offloaded") for it in segments(server, topic))
+
+    assert "Warning" not in server.request("POST", f"{topic}/offloadPolicies", {DRIVER: "filesystem"}).headers
+    until("the segment moves", lambda: segments(server, topic)[0].get("offloaded"))
+
+
+def test_fields_that_have_no_effect_are_named_in_a_warning(server):
+    path = f"namespaces/{server.new_namespace()}/offloadPolicies"
+    policy = {THRESHOLD: 0, "managedLedgerOffloadMaxThreads": 9, "s3ManagedLedgerOffloadCredentialSecret": "hush"}
+    warning = server.request("POST", path, policy).headers["Warning"]
+    assert [it in warning for it in ["MaxThreads", "CredentialSecret", "hush", "nothing"]] == [True, True, False, False]
+    server.admin("POST", path, {DRIVER: "filesystem", "managedLedgerOffloadMaxThreads": 2})
+    again = server.request("POST", path, server.admin("GET", path))
+    assert (again.status_code, again.headers.get("Warning")) == (204, None)
 
 
 def test_offloaded_segments_migrate_to_another_store_and_back(tmp_path):
@@ -209,8 +244,7 @@ def test_offloaded_segments_migrate_to_another_store_and_back(tmp_path):
         with region.directly("c2") as bare:
             path = f"namespaces/{new_tenant(bare, 'n')}/n/offloadThreshold"
             reply = bare.request("PUT", path, 0)
-            assert (reply.status_code, "--object-store" in reply.text) == (412, True)
-            bare.admin("PUT", path, -1)
+            assert (reply.status_code, "no object store" in reply.headers["Warning"]) == (204, True)
         give_store(region, planned, "c2", tmp_path / "second")
 
         enable(region, topic)

@@ -14,7 +14,7 @@ from rig.waiting import until
 
 QUICK = [*BRISK, "--snapshot-life", "1s"]
 THRESHOLD, AGE = "managedLedgerOffloadThresholdInBytes", "managedLedgerOffloadThresholdInSeconds"
-LAG = "managedLedgerOffloadDeletionLagInMillis"
+LAG, DRIVER = "managedLedgerOffloadDeletionLagInMillis", "managedLedgerOffloadDriver"
 
 
 def new_topic(server, **policies):

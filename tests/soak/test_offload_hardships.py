@@ -74,7 +74,8 @@ def test_a_policy_may_name_the_clusters_bucket(tmp_path, s3):
         topic = new_topic(server, offloadPolicies=policy)
         send(server.producer(topic), range(1000), 10_000)
         other = policy | {"s3ManagedLedgerOffloadBucket": "pond"}
-        assert server.request("POST", f"{topic}/offloadPolicies", other).status_code == 412
+        assert "nothing is offloaded" in server.request("POST", f"{topic}/offloadPolicies", other).headers["Warning"]
+        assert "Warning" not in server.request("POST", f"{topic}/offloadPolicies", policy).headers
         enable(server, topic)
         offload(server, topic)
         assert numbers(read(server, topic)) == list(range(1000))

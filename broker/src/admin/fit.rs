@@ -15,9 +15,6 @@ pub(super) async fn cluster(call: &Call, change: &Policies) -> Result<(), Refusa
     if change.get(&keys::MAX_MESSAGE_BYTES).is_some_and(|bytes| bytes > largest as u64) {
         return Err(Refusal::invalid(format!("maxMessageSize must not be above the broker's own limit, {largest}")));
     }
-    if let Some(policy) = change.get(&keys::OFFLOAD) {
-        super::offload::check(call, &policy)?;
-    }
     let (replicas, allowed) = (change.get(&keys::REPLICATION), change.get(&keys::ALLOWED_CLUSTERS));
     if replicas.is_none() && allowed.is_none() {
         return Ok(());
@@ -81,8 +78,14 @@ pub(super) fn quotas(call: &Call, level: Level, own: &Policies, change: &Policie
     }
 }
 
-/// Adds `Warning` headers to a reply that sets or shows a quorum or groups of bookies that are not safe, or cannot be met.
+/// Adds `Warning` headers to a reply that sets or shows policies that are not safe, or cannot be met.
 pub(super) fn flagged(call: &Call, mut reply: Reply, policies: &Policies) -> Reply {
+    for warning in super::offload::warnings(call, policies) {
+        reply = warn(reply, &warning);
+    }
+    if policies.get(&keys::BOOKIE_AFFINITY).is_some_and(|it| !it.contains_key(keys::AFFINITY_BINDS)) {
+        reply = warn(reply, "the bookie affinity was stored before bookies had groups: set it again to give it effect");
+    }
     if ![keys::PERSISTENCE.name, keys::BOOKIE_AFFINITY.name].iter().any(|name| policies.0.contains_key(*name)) {
         return reply;
     }

@@ -2,12 +2,13 @@
 
 use std::ops::Range;
 
-use geminga_admin::policies::values::Offload;
+use geminga_admin::policies::keys::OFFLOAD;
+use geminga_admin::policies::{Policies, unheeded_offload_fields};
 use geminga_model::TopicName;
 use geminga_objects::Objects;
 use geminga_offload::Table;
 use geminga_topic::Position;
-use geminga_topic::offload::NO_STORE;
+use geminga_topic::offload::{NO_STORE, OTHER_STORE};
 use http::{Method, StatusCode};
 use serde_json::json;
 
@@ -66,17 +67,15 @@ async fn piece(call: Call) -> Answer {
     }
 }
 
-/// A driver or a bucket must be the cluster's. Without a store, a policy can only say that nothing moves.
-pub(super) fn check(call: &Call, policy: &Offload) -> Result<(), Refusal> {
-    let is_off = [policy.threshold_bytes, policy.threshold_seconds].iter().flatten().max().is_some_and(|&it| it < 0);
-    let url = match store(call) {
-        Err(_) if is_off => return Ok(()),
-        objects => objects?.url(""),
+/// What of an offload policy among these will not be done. Tools that manage Pulsar expect it to be stored anyway.
+pub(super) fn warnings(call: &Call, policies: &Policies) -> Vec<String> {
+    let Some(policy) = policies.get(&OFFLOAD) else { return Vec::new() };
+    let inherited = call.namespace().ok().and_then(|(_, namespace, _)| namespace.policies.get(&OFFLOAD));
+    let obstacle = match &call.shared.config.objects {
+        None => Some(NO_STORE),
+        Some(_) => call.shared.catalog.is_elsewhere(&policy.or(inherited.unwrap_or_default())).then_some(OTHER_STORE),
     };
-    let bucket = url.strip_prefix("s3://").and_then(|rest| rest.split('/').next());
-    let is_our_kind = |driver: &str| driver.is_empty() || driver.eq_ignore_ascii_case("filesystem") == bucket.is_none();
-    if policy.driver.as_deref().is_none_or(is_our_kind) && policy.buckets().all(|it| Some(it) == bucket) {
-        return Ok(());
-    }
-    Err(Refusal::invalid("Geminga offloads only to the cluster's object store: leave out the driver and the bucket"))
+    let unheeded = unheeded_offload_fields(&policies.0[OFFLOAD.name]).join(", ");
+    let unheeded = (!unheeded.is_empty()).then(|| format!("the cluster's flags apply in place of {unheeded}"));
+    obstacle.map(|why| format!("nothing is offloaded, since {why}")).into_iter().chain(unheeded).collect()
 }

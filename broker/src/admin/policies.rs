@@ -109,7 +109,13 @@ impl At {
 
     async fn get(self, call: Call) -> Answer {
         Ok(match self.value(&call).await? {
-            Some(value) => flagged(&call, json(&value), &Policies([(self.policy.name.into(), value)].into())),
+            Some(mut value) => {
+                let stored = Policies([(self.policy.name.into(), value.clone())].into());
+                if let Some(fields) = value.as_object_mut().filter(|_| self.policy.name == keys::BOOKIE_AFFINITY.name) {
+                    fields.remove(keys::AFFINITY_BINDS);
+                }
+                flagged(&call, json(&value), &stored)
+            }
             None if self.endpoint.unset.is_null() => empty(self.endpoint.unset_status),
             None => json(&self.endpoint.unset),
         })

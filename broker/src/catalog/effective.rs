@@ -81,14 +81,14 @@ fn rates(policies: &Policies) -> Rates {
     }
 }
 
-pub(super) fn offloading(policy: values::Offload, is_paused: bool) -> Offloading {
+pub(super) fn offloading(policy: &values::Offload) -> Offloading {
     let unless_never = |number: i64| u64::try_from(number).ok();
     Offloading {
         beyond_bytes: policy.threshold_bytes.and_then(unless_never),
         after: policy.threshold_seconds.and_then(unless_never).map(Duration::from_secs),
         lag: policy.lag_ms.map_or(Offloading::ON_REQUEST.lag, |ms| unless_never(ms).map(Duration::from_millis)),
         prefers_bookies: policy.prefers_bookies().unwrap_or_default(),
-        is_paused,
+        ..Offloading::ON_REQUEST
     }
 }
 

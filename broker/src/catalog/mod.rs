@@ -20,6 +20,7 @@ pub(crate) use creation::{Creation, not_found};
 pub(crate) use effective::dispatch_limit;
 use geminga_admin::policies::Policies;
 use geminga_admin::policies::keys::OFFLOAD;
+use geminga_admin::policies::values::Offload;
 use geminga_meta::{Cluster, Meta, Mirror, Range, Revision, Txn, Version};
 use geminga_model::{NamespaceName, TopicName};
 use geminga_pulsar::proto::ServerError;
@@ -45,6 +46,8 @@ pub(crate) struct Catalog {
     cluster: String,
     region: String,
     defaults: TopicConfig,
+    /// Of the cluster's object store.
+    store_url: Option<String>,
     /// By tenant, for those that are making a topic under a limit.
     creating: Mutex<BTreeMap<String, Weak<tokio::sync::Mutex<()>>>>,
 }
@@ -84,6 +87,7 @@ impl Catalog {
             cluster: cluster.name.clone(),
             region: config.region.clone().unwrap_or_else(|| cluster.name.clone()),
             defaults: config.topic_defaults(),
+            store_url: config.objects.as_ref().map(|objects| objects.url("")),
             creating: Mutex::default(),
         })
     }
@@ -190,8 +194,15 @@ impl Catalog {
         // As in Pulsar, a topic inherits this policy field by field.
         let inherited = namespace.and_then(|(it, _)| it.policies.get(&OFFLOAD)).unwrap_or_default();
         let offload = policies.get(&OFFLOAD).unwrap_or_default().or(inherited);
-        config.offload = effective::offloading(offload, self.passage(topic.namespace()).is_some());
+        config.offload = effective::offloading(&offload);
+        config.offload.is_paused = self.passage(topic.namespace()).is_some();
+        config.offload.is_elsewhere = self.is_elsewhere(&offload);
         if self.is_closed(topic.namespace()) { effective::keeping_everything(config) } else { config }
+    }
+
+    /// Whether the cluster has an object store, and the policy names another.
+    pub fn is_elsewhere(&self, policy: &Offload) -> bool {
+        self.store_url.as_ref().is_some_and(|url| !policy.store.is_at(url))
     }
 
     /// The topics of a namespace, with partitions listed one by one.

@@ -18,7 +18,8 @@ pub(super) fn of(policies: &Policies, defaults: &TopicConfig) -> Policy {
 
 /// An affinity that makes no sense admits no bookie: writes wait, and nothing reaches bookies that were not meant.
 fn groups(policies: &Policies) -> Groups {
-    let Some(affinity) = policies.get(&keys::BOOKIE_AFFINITY) else { return Groups::DEFAULT };
+    let binding = policies.get(&keys::BOOKIE_AFFINITY).filter(|it| it.contains_key(keys::AFFINITY_BINDS));
+    let Some(affinity) = binding else { return Groups::DEFAULT };
     let list = |field| affinity.get(field).and_then(Option::as_deref).unwrap_or_default();
     Groups::new(list(PRIMARY_GROUPS), list(SECONDARY_GROUPS)).unwrap_or(Groups::NONE)
 }
@@ -58,5 +59,22 @@ impl Catalog {
             }
         });
         placements
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use geminga_admin::policies::{Level, find};
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_affinity_from_a_release_without_groups_binds_only_once_it_is_set_again() {
+        let (affinity, policy) = (json!({PRIMARY_GROUPS: "gold"}), find(&keys::BOOKIE_AFFINITY));
+        let mut policies: Policies = serde_json::from_value(json!({"bookieAffinity": affinity})).unwrap();
+        assert_eq!(groups(&policies), Groups::DEFAULT);
+        policy.set(&mut policies, policy.accept(&affinity, policy.endpoint(Level::Namespace).unwrap()).ok());
+        assert_eq!(groups(&policies), Groups::new("gold", "").unwrap());
     }
 }

@@ -113,6 +113,8 @@ pub struct Offloading {
     pub prefers_bookies: bool,
     /// Nothing moves, not even on request, and no ledger is deleted.
     pub is_paused: bool,
+    /// The same, because the policy names a store that is not the cluster's. A request is refused.
+    pub is_elsewhere: bool,
 }
 
 impl Offloading {
@@ -122,6 +124,7 @@ impl Offloading {
         lag: Some(Duration::from_secs(4 * 3600)),
         prefers_bookies: false,
         is_paused: false,
+        is_elsewhere: false,
     };
 }
 

@@ -24,6 +24,8 @@ pub const ORDERS: &str = "offload/orders/";
 /// A topic has a key under this from when its segments' files change until the compactor has looked.
 pub const CHANGED: &str = "offload/changed/";
 pub const NO_STORE: &str = "the cluster has no object store: start its brokers and a compactor with --object-store";
+pub const OTHER_STORE: &str =
+    "the offload policy names a store that is not the cluster's --object-store: leave out the driver and the bucket";
 
 /// How a topic is written in keys.
 pub fn path(topic: &TopicName) -> String {

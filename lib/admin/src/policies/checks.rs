@@ -5,13 +5,14 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::values::{MessageTrace, Offload, Persistence, Retention, TopicCreation};
-use super::{Endpoint, MAX_PARTITIONS, Rejection, shapes};
+use super::{Endpoint, MAX_PARTITIONS, Rejection, keys, shapes};
 
 type Verdict = Result<(), Rejection>;
 
 const MAX_TRACE_MINUTES: u32 = 30 * 24 * 60;
 const MAX_TRACE_MEBIBYTES: u32 = 64 << 10;
-const HEEDED_OFFLOAD_FIELDS: [&str; 9] = [
+const OFFLOAD_DRIVERS: [&str; 6] = ["s3", "aws-s3", "google-cloud-storage", "filesystem", "azureblob", "aliyun-oss"];
+const HEEDED_OFFLOAD_FIELDS: [&str; 11] = [
     "managedLedgerOffloadThresholdInBytes",
     "managedLedgerOffloadThresholdInSeconds",
     "managedLedgerOffloadDeletionLagInMillis",
@@ -19,7 +20,9 @@ const HEEDED_OFFLOAD_FIELDS: [&str; 9] = [
     "managedLedgerOffloadDriver",
     "managedLedgerOffloadBucket",
     "s3ManagedLedgerOffloadBucket",
+    "fileSystemURI",
     "s3Driver",
+    "gcsDriver",
     "fileSystemDriver",
 ];
 
@@ -52,10 +55,12 @@ pub(super) fn persistence(value: &mut Value, _: &Endpoint) -> Verdict {
 
 pub(super) fn bookie_affinity(value: &mut Value, _: &Endpoint) -> Verdict {
     let list = |field: &str| value[field].as_str().unwrap_or_default();
-    match geminga_model::Groups::new(list("bookkeeperAffinityGroupPrimary"), list("bookkeeperAffinityGroupSecondary")) {
-        Ok(_) => Ok(()),
-        Err(invalid) => malformed(invalid.0),
+    let (primary, secondary) = (list("bookkeeperAffinityGroupPrimary"), list("bookkeeperAffinityGroupSecondary"));
+    if let Err(invalid) = geminga_model::Groups::new(primary, secondary) {
+        return malformed(invalid.0);
     }
+    value[keys::AFFINITY_BINDS] = "true".into();
+    Ok(())
 }
 
 pub(super) fn message_trace(value: &mut Value, _: &Endpoint) -> Verdict {
@@ -119,22 +124,31 @@ pub(super) fn offload(value: &mut Value, _: &Endpoint) -> Verdict {
     if policy.prefers_bookies().is_none() {
         return malformed("managedLedgerOffloadedReadPriority must be bookkeeper-first or tiered-storage-first");
     }
-    let driver = policy.driver.as_deref().unwrap_or_default().to_ascii_lowercase();
-    let (is_s3, is_directory) = (matches!(driver.as_str(), "s3" | "aws-s3"), driver == "filesystem");
+    let driver = policy.store.driver.as_deref().unwrap_or_default().to_ascii_lowercase();
     let is_left_out = driver.is_empty() && policy != Offload::default();
-    require(is_s3 || is_directory || is_left_out, "The driver is not supported: use s3, aws-s3, filesystem or none")?;
-    require(!is_s3 || policy.buckets().next().is_some(), "The bucket must be specified for offload")?;
-    for (flag, is_kind) in [("s3Driver", is_s3), ("gcsDriver", false), ("fileSystemDriver", is_directory)] {
+    let drivers = format!("The driver is not supported: use one of {}, or none", OFFLOAD_DRIVERS.join(", "));
+    require(is_left_out || OFFLOAD_DRIVERS.contains(&driver.as_str()), &drivers)?;
+    let kinds = [
+        ("s3Driver", driver.ends_with("s3"), "s3ManagedLedgerOffloadBucket"),
+        ("gcsDriver", driver == "google-cloud-storage", "gcsManagedLedgerOffloadBucket"),
+        ("fileSystemDriver", driver == "filesystem", ""),
+    ];
+    let has = |value: &Value, field: &str| value[field].as_str().is_some_and(|bucket| !bucket.is_empty());
+    let mut has_place = is_left_out || has(value, "managedLedgerOffloadBucket") || driver == "filesystem";
+    for (flag, is_kind, bucket) in kinds {
+        has_place |= is_kind && has(value, bucket);
         value[flag] = is_kind.into();
     }
+    require(has_place, "The bucket must be specified for offload")
+}
+
+/// The fields of an offload policy that have been set, and have no effect.
+pub fn unheeded_offload_fields(policy: &Value) -> Vec<&str> {
     // Pulsar's clients send their defaults.
     let usual = json!({"managedLedgerOffloadMaxBlockSizeInBytes": 64 << 20, "managedLedgerOffloadReadBufferSizeInBytes": 1 << 20});
     let usual = shapes::OFFLOAD.read(&usual).unwrap_or_default();
     let is_unheeded = |(field, given): &(&String, &Value)| {
         !HEEDED_OFFLOAD_FIELDS.contains(&field.as_str()) && **given != usual[field] && **given != ""
     };
-    value.as_object().into_iter().flatten().find(is_unheeded).map_or(Ok(()), |(field, _)| {
-        let reason = format!("Geminga does not support {field}: it offloads to the cluster's --object-store");
-        Err(Rejection(StatusCode::NOT_IMPLEMENTED, reason))
-    })
+    policy.as_object().into_iter().flatten().filter(is_unheeded).map(|(field, _)| field.as_str()).collect()
 }

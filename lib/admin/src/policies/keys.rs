@@ -51,6 +51,8 @@ pub const SCHEMA_VALIDATION: Key<bool> = Key::new("schemaValidationEnforced");
 
 /// `bookkeeperAffinityGroupPrimary` and `bookkeeperAffinityGroupSecondary`: names of groups, separated by commas.
 pub const BOOKIE_AFFINITY: Key<BTreeMap<String, Option<String>>> = Key::new("bookieAffinity");
+/// A field that is stored with an affinity, and not shown. One that lacks it is from a release without groups.
+pub const AFFINITY_BINDS: &str = "binds";
 
 /// The actions of each role.
 pub const PERMISSIONS: Key<BTreeMap<String, Vec<String>>> = Key::new("permissions");

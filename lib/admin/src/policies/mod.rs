@@ -11,6 +11,7 @@ pub mod values;
 use std::collections::BTreeMap;
 use std::marker::PhantomData;
 
+pub use checks::unheeded_offload_fields;
 pub use row::{Effect, Endpoint, Input, Level, Policy, Rejection};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};

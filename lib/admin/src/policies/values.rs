@@ -161,29 +161,53 @@ pub struct Offload {
     pub lag_ms: Option<i64>,
     #[serde(rename = "managedLedgerOffloadedReadPriority")]
     pub read_priority: Option<String>,
-    /// This and the buckets can only confirm the cluster's store.
+    #[serde(flatten)]
+    pub store: OffloadStore,
+}
+
+/// The store that an offload policy names. One that names none means the cluster's.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+pub struct OffloadStore {
     #[serde(rename = "managedLedgerOffloadDriver")]
     pub driver: Option<String>,
     #[serde(rename = "managedLedgerOffloadBucket")]
     bucket: Option<String>,
     #[serde(rename = "s3ManagedLedgerOffloadBucket")]
     s3_bucket: Option<String>,
+    #[serde(rename = "fileSystemURI")]
+    uri: Option<String>,
+}
+
+impl OffloadStore {
+    /// Whether it is the store at this URL.
+    pub fn is_at(&self, url: &str) -> bool {
+        let bucket = url.strip_prefix("s3://").and_then(|rest| rest.split('/').next());
+        let drivers: &[_] = if bucket.is_some() { &["s3", "aws-s3"] } else { &["filesystem"] };
+        given(&self.driver).is_none_or(|driver| drivers.iter().any(|it| it.eq_ignore_ascii_case(driver)))
+            && [&self.bucket, &self.s3_bucket].into_iter().filter_map(given).all(|it| Some(it) == bucket)
+            && given(&self.uri).is_none_or(|uri| uri.trim_end_matches('/') == url.trim_end_matches('/'))
+    }
+
+    fn is_named(&self) -> bool {
+        [&self.driver, &self.bucket, &self.s3_bucket, &self.uri].into_iter().any(|it| given(it).is_some())
+    }
+}
+
+/// Some clients send empty text for what is not set.
+fn given(field: &Option<String>) -> Option<&str> {
+    field.as_deref().filter(|it| !it.is_empty())
 }
 
 impl Offload {
-    /// With the fields of `other` for those that are not set.
+    /// With the fields of `other` for those that are not set. The store is taken whole.
     pub fn or(self, other: Self) -> Self {
         Self {
             threshold_bytes: self.threshold_bytes.or(other.threshold_bytes),
             threshold_seconds: self.threshold_seconds.or(other.threshold_seconds),
             lag_ms: self.lag_ms.or(other.lag_ms),
             read_priority: self.read_priority.or(other.read_priority),
-            ..self
+            store: if self.store.is_named() { self.store } else { other.store },
         }
-    }
-
-    pub fn buckets(&self) -> impl Iterator<Item = &str> {
-        [&self.bucket, &self.s3_bucket].into_iter().filter_map(|it| it.as_deref()).filter(|it| !it.is_empty())
     }
 
     /// `None` if the priority is set, and is neither of Pulsar's.

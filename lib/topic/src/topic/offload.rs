@@ -12,7 +12,7 @@ use prost::Message;
 use super::Topic;
 use super::visit::later;
 use crate::log::{Segment, Stage};
-use crate::offload::{self, NO_STORE, Offloaded, Order, Shelf, Status};
+use crate::offload::{self, NO_STORE, OTHER_STORE, Offloaded, Order, Shelf, Status};
 use crate::{Error, Index, MessageId};
 
 const MAX_OPEN_ORDERS: usize = 4;
@@ -43,8 +43,8 @@ impl Topic {
     /// Has every segment offloaded that ends at or below `index`. If that includes the open one, it is closed.
     pub(crate) fn offload(&mut self, index: Index) -> Result<(), Error> {
         self.require_storage()?;
-        if self.env.archive.get().is_none() {
-            return Err(Error::not_allowed(NO_STORE));
+        if let Some(obstacle) = self.offload_obstacle() {
+            return Err(Error::not_allowed(obstacle));
         }
         let segments = &self.log.segments;
         let below = segments.holding(index).map_or(index.min(segments.end().entries), |it| it.start.entries);
@@ -56,9 +56,9 @@ impl Topic {
     pub(crate) fn offload_status(&self) -> Status {
         let segments = &self.log.segments;
         let is_asked = self.state.offload_below.is_some() || segments.iter().any(|it| it.shelf.is_some());
-        let (progress, error) = match (self.unoffloaded().next(), &self.offloader.failure) {
-            (Some(_), _) if self.env.archive.get().is_none() => (Progress::Error, NO_STORE),
-            (Some(_), Some((error, _))) => (Progress::Error, error.as_str()),
+        let failure = self.offloader.failure.as_ref().map(|(error, _)| error.as_str());
+        let (progress, error) = match (self.unoffloaded().next(), self.offload_obstacle().or(failure)) {
+            (Some(_), Some(error)) => (Progress::Error, error),
             (Some(_), None) => (Progress::Running, ""),
             (None, _) => (if is_asked { Progress::Success } else { Progress::NotRun }, ""),
         };
@@ -106,7 +106,14 @@ impl Topic {
     }
 
     fn may_offload(&self) -> bool {
-        self.env.archive.get().is_some() && !self.config.offload.is_paused
+        self.offload_obstacle().is_none() && !self.config.offload.is_paused
+    }
+
+    fn offload_obstacle(&self) -> Option<&'static str> {
+        match self.env.archive.get() {
+            None => Some(NO_STORE),
+            Some(_) => self.config.offload.is_elsewhere.then_some(OTHER_STORE),
+        }
     }
 
     /// The segments that should have files, and have none.
