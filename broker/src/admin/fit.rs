@@ -83,7 +83,7 @@ pub(super) fn flagged(call: &Call, mut reply: Reply, policies: &Policies) -> Rep
     for warning in super::offload::warnings(call, policies) {
         reply = warn(reply, &warning);
     }
-    if policies.get(&keys::BOOKIE_AFFINITY).is_some_and(|it| !it.contains_key(keys::AFFINITY_BINDS)) {
+    if policies.has_idle_affinity() {
         reply = warn(reply, "the bookie affinity was stored before bookies had groups: set it again to give it effect");
     }
     if ![keys::PERSISTENCE.name, keys::BOOKIE_AFFINITY.name].iter().any(|name| policies.0.contains_key(*name)) {

@@ -1,6 +1,8 @@
 //! The routes that follow from the table of policies.
 
-use geminga_admin::policies::{Effect, Endpoint, Input, Level, Policies, Policy, Rejection, TABLE, find, keys};
+use geminga_admin::policies::{
+    Effect, Endpoint, Input, Level, Policies, Policy, Rejection, TABLE, affinity, find, keys,
+};
 use geminga_meta::Txn;
 use geminga_model::{Domain, TopicName};
 use http::{Method, StatusCode};
@@ -111,8 +113,8 @@ impl At {
         Ok(match self.value(&call).await? {
             Some(mut value) => {
                 let stored = Policies([(self.policy.name.into(), value.clone())].into());
-                if let Some(fields) = value.as_object_mut().filter(|_| self.policy.name == keys::BOOKIE_AFFINITY.name) {
-                    fields.remove(keys::AFFINITY_BINDS);
+                if self.policy.name == keys::BOOKIE_AFFINITY.name {
+                    affinity::reveal(&mut value);
                 }
                 flagged(&call, json(&value), &stored)
             }

@@ -8,20 +8,12 @@ use geminga_topic::TopicConfig;
 use super::Catalog;
 use super::records::{Record, namespace_key};
 
-const PRIMARY_GROUPS: &str = "bookkeeperAffinityGroupPrimary";
-const SECONDARY_GROUPS: &str = "bookkeeperAffinityGroupSecondary";
-
 pub(super) fn of(policies: &Policies, defaults: &TopicConfig) -> Policy {
     let quorum = policies.get(&keys::PERSISTENCE).and_then(|persistence| persistence.quorum().ok());
-    Policy { quorum: quorum.unwrap_or(defaults.placement.quorum).within(groups(policies)), ..defaults.placement }
-}
-
-/// An affinity that makes no sense admits no bookie: writes wait, and nothing reaches bookies that were not meant.
-fn groups(policies: &Policies) -> Groups {
-    let binding = policies.get(&keys::BOOKIE_AFFINITY).filter(|it| it.contains_key(keys::AFFINITY_BINDS));
-    let Some(affinity) = binding else { return Groups::DEFAULT };
-    let list = |field| affinity.get(field).and_then(Option::as_deref).unwrap_or_default();
-    Groups::new(list(PRIMARY_GROUPS), list(SECONDARY_GROUPS)).unwrap_or(Groups::NONE)
+    Policy {
+        quorum: quorum.unwrap_or(defaults.placement.quorum).within(policies.bookie_groups()),
+        ..defaults.placement
+    }
 }
 
 /// The namespace at the start of what a topic's key names.
@@ -45,7 +37,7 @@ impl Catalog {
                     Record::Namespace(namespace) => self.placement(&namespace.policies),
                     Record::TopicPolicies(own) if own.get(&keys::PERSISTENCE).is_some() => {
                         let groups = match namespace_of(name).and_then(|it| records.get(&namespace_key(&it))) {
-                            Some((Record::Namespace(namespace), _)) => groups(&namespace.policies),
+                            Some((Record::Namespace(namespace), _)) => namespace.policies.bookie_groups(),
                             _ => Groups::DEFAULT,
                         };
                         let placement = self.placement(own);
@@ -59,22 +51,5 @@ impl Catalog {
             }
         });
         placements
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use geminga_admin::policies::{Level, find};
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn an_affinity_from_a_release_without_groups_binds_only_once_it_is_set_again() {
-        let (affinity, policy) = (json!({PRIMARY_GROUPS: "gold"}), find(&keys::BOOKIE_AFFINITY));
-        let mut policies: Policies = serde_json::from_value(json!({"bookieAffinity": affinity})).unwrap();
-        assert_eq!(groups(&policies), Groups::DEFAULT);
-        policy.set(&mut policies, policy.accept(&affinity, policy.endpoint(Level::Namespace).unwrap()).ok());
-        assert_eq!(groups(&policies), Groups::new("gold", "").unwrap());
     }
 }

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::values::{MessageTrace, Offload, Persistence, Retention, TopicCreation};
-use super::{Endpoint, MAX_PARTITIONS, Rejection, keys, shapes};
+use super::{Endpoint, MAX_PARTITIONS, Rejection, affinity, shapes};
 
 type Verdict = Result<(), Rejection>;
 
@@ -54,12 +54,10 @@ pub(super) fn persistence(value: &mut Value, _: &Endpoint) -> Verdict {
 }
 
 pub(super) fn bookie_affinity(value: &mut Value, _: &Endpoint) -> Verdict {
-    let list = |field: &str| value[field].as_str().unwrap_or_default();
-    let (primary, secondary) = (list("bookkeeperAffinityGroupPrimary"), list("bookkeeperAffinityGroupSecondary"));
-    if let Err(invalid) = geminga_model::Groups::new(primary, secondary) {
+    if let Err(invalid) = affinity::groups(value) {
         return malformed(invalid.0);
     }
-    value[keys::AFFINITY_BINDS] = "true".into();
+    affinity::make_binding(value);
     Ok(())
 }
 

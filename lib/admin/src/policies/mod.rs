@@ -1,5 +1,6 @@
 //! Policies: the table that declares them, and those that are set on one namespace or one topic.
 
+pub mod affinity;
 mod checks;
 pub mod keys;
 mod object;
