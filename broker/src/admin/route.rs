@@ -1,7 +1,7 @@
 //! What a route declares, and which one a request is for.
 //!
 //! Pulsar's paths overlap, as `{topic}` and `partitioned` do. Of the routes that have the method, the one whose fixed
-//! parts come earliest wins.
+//! parts come earliest wins, but `table/{format}` yields to any other: a subscription may be named `table`.
 
 use futures::future::BoxFuture;
 use geminga_admin::shape::Shape;
@@ -99,11 +99,14 @@ impl Route {
         self.path.split('/').skip(1)
     }
 
+    /// The lowest wins.
+    fn rank(&self) -> (bool, Vec<bool>) {
+        (self.path.ends_with("{format}"), self.pattern().map(|part| part.starts_with('{')).collect())
+    }
+
     fn matches(&self, parts: &[String]) -> bool {
         let fits = |(pattern, part): (&str, &String)| match pattern {
             "{domain}" => part == "persistent" || part == "non-persistent",
-            // `table/dispatchRate` is the rate of a subscription that is named `table`.
-            "{format}" => part != "dispatchRate",
             "{bundle}" => part.starts_with("0x"),
             _ => pattern.starts_with('{') || pattern == part,
         };
@@ -118,8 +121,7 @@ pub(super) fn find(routes: &'static [Route], call: &mut Call) -> Result<&'static
     let parts: Vec<_> = parts.collect::<Result<_, _>>().map_err(|_| Refusal::malformed("the path is not UTF-8"))?;
     let matching: Vec<_> = routes.iter().filter(|route| route.matches(&parts)).collect();
     let with_method = matching.iter().filter(|route| route.method == call.method);
-    let Some(route) = with_method.min_by_key(|it| it.pattern().map(|it| it.starts_with('{')).collect::<Vec<_>>())
-    else {
+    let Some(route) = with_method.min_by_key(|route| route.rank()) else {
         let (method, path) = (&call.method, &call.path);
         return Err(match parts.first().map(String::as_str) {
             _ if !matching.is_empty() => Refusal::not_allowed(format!("{path} does not take {method}")),
