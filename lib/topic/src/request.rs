@@ -119,14 +119,9 @@ impl Message {
         Ok(Self { payload: join(&MessageMetadata { producer_name: producer.into(), ..metadata }, &body), ..self })
     }
 
-    fn check(payload: Payload) -> Result<Self, Error> {
+    pub fn check(payload: Payload) -> Result<Self, Error> {
         let payload =
             payload.checked().map_err(|cause| Error::refused(ServerError::ChecksumError, cause.to_string()))?;
-        Self::read(payload)
-    }
-
-    /// Of an entry whose checksum is known to be right.
-    pub fn read(payload: Bytes) -> Result<Self, Error> {
         let summary = Summary::of(&payload).map_err(malformed)?;
         if summary.has_transaction {
             return Err(Error::no_transactions());

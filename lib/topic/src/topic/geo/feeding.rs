@@ -142,7 +142,7 @@ impl Topic {
                 self.env.traffic.duplicates.inc();
                 continue;
             }
-            let message = Message::read(Payload::from(replica.payload).checked().map_err(|cause| malformed(&cause))?)?;
+            let message = Message::check(Payload::from(replica.payload))?;
             *next = replica.ordinal + 1;
             if let Some(arrivals) = self.geo.arrivals.get_mut(&region) {
                 arrivals.record(message.batch_size.max(1).into(), message.payload.len() as u64, self.now.instant);
