@@ -79,7 +79,7 @@ def test_a_partitioned_topic_is_handled_as_one(server, cli):
     assert cli.json("topics stats", topic)["subscriptions"]["s"]["msgBacklog"] == 6
     assert "writer" in cli("topics stats", topic)
     assert sorted(int(it["value"]) for it in cli.json("subscriptions peek --count 9", topic, "s")) == list(range(6))
-    assert "name one partition" in cli.refusal("subscriptions skip --count 1", topic, "s")
+    assert "name a partition; the first is TOPIC-partition-0" in cli.refusal("subscriptions skip --count 1", topic, "s")
     assert "--force" in cli.refusal("topics delete", topic)
     producer.close()
     cli("topics terminate", topic)

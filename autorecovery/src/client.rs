@@ -97,7 +97,7 @@ impl Client {
         let answer = tokio::time::timeout(limit, http_client::send(&self.dialer, address, request)).await;
         answer.unwrap_or_else(|late| Err(late.into())).map_err(|cause| match cause.kind() {
             ErrorKind::InvalidData if self.is_tls => Error::Invalid(format!(
-                "TLS with {address} has failed: {cause}; give --tls-ca the authority of its certificate, or write http:// if it has none"
+                "TLS with {address} has failed: {cause}; give --tls-ca the authority of its certificate and use a name that is in it, or write http:// if it has none"
             )),
             _ => Error::Unavailable(format!("no answer from {address}: {cause}; give --admin-url a running broker's URL")),
         })

@@ -60,7 +60,7 @@ impl ConnectArgs {
 pub fn explain(error: Error) -> anyhow::Error {
     match error {
         Error::Unavailable(cause) if cause.contains("certificate") => {
-            anyhow!("{cause}; give --tls-ca the authority of the server's certificate")
+            anyhow!("{cause}; give --tls-ca the authority of the server's certificate, and use a name that is in it")
         }
         Error::Refused { code: ServerError::AuthenticationError, .. } => {
             anyhow!("{error}; give --token-file a valid token, or --client-cert a certificate")

@@ -166,7 +166,7 @@ impl Call {
         };
         let places = clusters.iter().map(describe).collect::<Vec<_>>().join(", ");
         Err(Refusal::malformed(format!(
-            "this is about one cluster: add ?cluster=NAME, or use its own admin URL ({places})"
+            "this is about one cluster: use its own admin URL ({places}), or add ?cluster=NAME to an HTTP request"
         )))
     }
 

@@ -11,7 +11,7 @@ use super::{peek, stats, topics, why};
 use crate::commands::status::AdminArgs;
 use crate::values;
 
-const ONE_PARTITION: &str = "name one partition, as in TOPIC-partition-0";
+const ONE_PARTITION: &str = "the first is TOPIC-partition-0";
 
 /// List, create, inspect, move and delete a topic's subscriptions
 #[derive(Debug, clap::Args)]

@@ -138,9 +138,9 @@ pub async fn run(Args { action, admin }: Args) -> anyhow::Result<()> {
     let Migration { scope, state, .. } = migration;
     match state {
         _ if admin.json => {}
-        JobState::Done => {
-            output::note(format_args!("Where it was, its data is kept until `geminga migrate finalize {scope}`."))
-        }
+        JobState::Done => output::note(format_args!(
+            "A cluster that it has left keeps its data until `geminga migrate finalize {scope}`."
+        )),
         JobState::Running | JobState::Aborting => {
             output::note(format_args!("Follow it with `geminga migrate status {scope} --wait`."))
         }
