@@ -57,12 +57,18 @@ impl Memory {
     }
 
     /// The next page of a watch, and whether it reaches the present. With `must_report`, that one may be empty.
-    async fn page(&self, prefix: &str, mut after: Revision, mut must_report: bool) -> Result<(Changes, bool), Error> {
+    async fn page(
+        &self,
+        prefix: &str,
+        hints: Option<&str>,
+        mut after: Revision,
+        mut must_report: bool,
+    ) -> Result<(Changes, bool), Error> {
         loop {
             let changed = self.0.changed.notified();
             let (page, current, next_to_end) = {
                 let store = self.store();
-                let page = store.state.history().read().after(prefix, after)?;
+                let page = store.state.history().read().after_with_hints(prefix, hints, after)?;
                 (page, store.state.summary().revision, store.next_to_end())
             };
             if !page.changes.is_empty() || (must_report && page.revision > after) {
@@ -115,12 +121,16 @@ impl MetaStore for Memory {
     }
 
     fn watch(&self, prefix: &str, after: Revision) -> Watch {
-        let start = Some((self.clone(), prefix.to_owned(), after, true));
+        self.watch_with_hints(prefix, None, after)
+    }
+
+    fn watch_with_hints(&self, prefix: &str, hints: Option<&str>, after: Revision) -> Watch {
+        let start = Some((self.clone(), (prefix.to_owned(), hints.map(str::to_owned)), after, true));
         futures::stream::unfold(start, async |position| {
-            let (memory, prefix, after, must_report) = position?;
-            Some(match memory.page(&prefix, after, must_report).await {
+            let (memory, wanted, after, must_report) = position?;
+            Some(match memory.page(&wanted.0, wanted.1.as_deref(), after, must_report).await {
                 Ok((page, reached)) => {
-                    let next = (memory, prefix, page.revision, must_report && !reached);
+                    let next = (memory, wanted, page.revision, must_report && !reached);
                     (Ok(page), Some(next))
                 }
                 Err(error) => (Err(error), None),

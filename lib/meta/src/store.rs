@@ -164,6 +164,11 @@ pub trait MetaStore: Send + Sync {
     /// A watch that starts behind the present reports when it has caught up, with an empty list if need be.
     fn watch(&self, prefix: &str, after: Revision) -> Watch;
 
+    /// As [`Self::watch`], with the puts under `hints` among the changes. A store may leave any of those out.
+    fn watch_with_hints(&self, prefix: &str, _hints: Option<&str>, after: Revision) -> Watch {
+        self.watch(prefix, after)
+    }
+
     async fn grant(&self, ttl: Duration) -> Result<LeaseId, Error>;
 
     /// Starts the lease's time again, as of some moment after this call began.

@@ -77,7 +77,7 @@ impl Metastore for Clients {
     }
 
     async fn watch(&self, request: tonic::Request<rpc::WatchRequest>) -> Reply<rpc::WatchReply> {
-        let (rpc::WatchRequest { prefix, after, catch_up }, began) = (request.into_inner(), Instant::now());
+        let (rpc::WatchRequest { prefix, after, catch_up, hints }, began) = (request.into_inner(), Instant::now());
         let history = &self.0.member()?.history;
         if catch_up || after > history.read().revision() {
             self.barrier().await?;
@@ -87,7 +87,7 @@ impl Metastore for Clients {
             let applied = self.0.applied.notified();
             let (page, current) = {
                 let history = history.read();
-                (history.after(&prefix, reached), history.revision())
+                (history.after_with_hints(&prefix, hints.as_deref(), reached), history.revision())
             };
             if !self.0.view.borrow().leading {
                 return Err(unavailable());

@@ -180,6 +180,13 @@ against_both! {
         assert_eq!(page.unwrap().unwrap().revision, version);
     }
 
+    async fn a_watch_with_hints_has_their_puts_in_order_but_not_their_deletions(meta) {
+        let after = put(&meta, "h/old", "").await;
+        assert!(meta.commit(Txn::new().put("h/a", "").put("x", "").delete("h/old").put("w/a", "")).await.is_ok());
+        let page = meta.watch_with_hints("w/", Some("h/"), after).next().await.unwrap().unwrap();
+        assert_eq!(page.changes.iter().map(Change::key).collect::<Vec<_>>(), ["h/a", "w/a"]);
+    }
+
     async fn a_watch_from_beyond_the_history_ends_as_compacted(meta) {
         let old = revision(&meta).await;
         for _ in 0..=MAX_HISTORY_BYTES / MAX_VALUE_BYTES {

@@ -38,6 +38,10 @@ impl MetaStore for Gated {
         self.memory.watch(prefix, after)
     }
 
+    fn watch_with_hints(&self, prefix: &str, hints: Option<&str>, after: Revision) -> Watch {
+        self.memory.watch_with_hints(prefix, hints, after)
+    }
+
     async fn grant(&self, ttl: Duration) -> Result<LeaseId, Error> {
         self.present().await.grant(ttl).await
     }

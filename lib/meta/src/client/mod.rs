@@ -78,7 +78,12 @@ impl MetaStore for Client {
     }
 
     fn watch(&self, prefix: &str, after: Revision) -> Watch {
-        let request = rpc::WatchRequest { prefix: prefix.to_owned(), after, catch_up: true };
+        self.watch_with_hints(prefix, None, after)
+    }
+
+    fn watch_with_hints(&self, prefix: &str, hints: Option<&str>, after: Revision) -> Watch {
+        let (prefix, hints) = (prefix.to_owned(), hints.map(str::to_owned));
+        let request = rpc::WatchRequest { prefix, after, catch_up: true, hints };
         futures::stream::unfold(Some((self.leader.clone(), request)), async |position| {
             let (leader, mut request) = position?;
             let page = next_page(&leader, &mut request).await;

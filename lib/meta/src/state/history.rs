@@ -43,13 +43,20 @@ impl History {
 
     /// The next page of changes under `prefix`. A revision that has not happened comes from before a restore.
     pub fn after(&self, prefix: &str, after: Revision) -> Result<Changes, Error> {
+        self.after_with_hints(prefix, None, after)
+    }
+
+    /// The same, with the puts under `hints`.
+    pub fn after_with_hints(&self, prefix: &str, hints: Option<&str>, after: Revision) -> Result<Changes, Error> {
+        let is_hint =
+            |it: &Change| matches!((it, hints), (Change::Put(put), Some(hints)) if put.key.starts_with(hints));
         if !(self.floor..=self.revision()).contains(&after) {
             return Err(Error::Compacted);
         }
         let (mut page, mut bytes) = (Changes { revision: after, changes: Vec::new() }, 0);
         for changes in self.revisions.range((after - self.floor) as usize..) {
             page.revision += 1;
-            for change in changes.iter().filter(|change| change.key().starts_with(prefix)) {
+            for change in changes.iter().filter(|change| change.key().starts_with(prefix) || is_hint(change)) {
                 bytes += size(change);
                 page.changes.push(change.clone());
             }
