@@ -1,17 +1,20 @@
-//! Every log's bounds, followed in memory, so that consumers wait for records without asking the metastore.
+//! Every log's bounds and latest spans, followed in memory, so that consumers wait for records, and read new ones,
+//! without asking the metastore.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
-use geminga_meta::logs::LOGS_PREFIX;
+use geminga_meta::logs::{LOGS_PREFIX, SPANS_PREFIX};
 use geminga_meta::{Change, Meta, Range, Revision};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{Bounds, Error, LogId};
+use crate::tails::Tails;
+use crate::{Bounds, Error, Located, LogId, Span};
 
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 /// More may be waiting behind a page with so many.
@@ -26,8 +29,14 @@ pub(crate) struct Ends {
 
 struct Shared {
     meta: Meta,
-    logs: Mutex<HashMap<LogId, Bounds>>,
+    logs: Mutex<Logs>,
     signals: Box<[Notify]>,
+}
+
+#[derive(Default)]
+struct Logs {
+    bounds: HashMap<LogId, Bounds>,
+    tails: Tails,
 }
 
 impl Ends {
@@ -39,7 +48,14 @@ impl Ends {
     }
 
     pub fn get(&self, log: LogId) -> Option<Bounds> {
-        self.shared.logs.lock().get(&log).copied()
+        self.shared.logs.lock().bounds.get(&log).copied()
+    }
+
+    /// If the offset is among those that have just been appended.
+    pub fn locate(&self, log: LogId, from: u64) -> Option<Located> {
+        let logs = self.shared.logs.lock();
+        let bounds = *logs.bounds.get(&log).filter(|bounds| (bounds.wal_start()..bounds.end).contains(&from))?;
+        Some(Located { bounds, spans: logs.tails.find(log, from, Instant::now())? })
     }
 
     pub async fn wait(&self, positions: &[(LogId, u64)]) {
@@ -58,18 +74,20 @@ impl Ends {
 
     fn has_any(&self, positions: &[(LogId, u64)]) -> bool {
         let logs = self.shared.logs.lock();
-        positions.iter().any(|(log, offset)| logs.get(log).is_some_and(|bounds| bounds.end > *offset))
+        positions.iter().any(|(log, offset)| logs.bounds.get(log).is_some_and(|bounds| bounds.end > *offset))
     }
 }
 
 impl Shared {
     async fn follow(self: Arc<Self>, mut revision: Revision, pause: Duration) {
+        // One that pauses serves no consumer.
+        let hints = pause.is_zero().then_some(SPANS_PREFIX);
         loop {
-            let mut watch = self.meta.watch(LOGS_PREFIX, revision);
+            let mut watch = self.meta.watch_with_hints(LOGS_PREFIX, hints, revision);
             while let Some(Ok(page)) = watch.next().await {
                 let changed: BTreeSet<usize> = {
                     let mut logs = self.logs.lock();
-                    page.changes.iter().filter_map(|change| apply(&mut logs, change)).map(signal).collect()
+                    page.changes.iter().filter_map(|change| logs.apply(change)).map(signal).collect()
                 };
                 changed.into_iter().for_each(|it| self.signals[it].notify_waiters());
                 if !pause.is_zero() && page.changes.len() < FULL_PAGE_CHANGES {
@@ -87,9 +105,9 @@ impl Shared {
     }
 
     async fn load(&self) -> Result<Revision, Error> {
-        let (snapshot, mut logs) = (self.meta.read(vec![Range::prefix(LOGS_PREFIX)]).await?, HashMap::new());
+        let (snapshot, mut logs) = (self.meta.read(vec![Range::prefix(LOGS_PREFIX)]).await?, Logs::default());
         for stored in snapshot.ranges.into_iter().flatten() {
-            apply(&mut logs, &Change::Put(stored));
+            logs.apply(&Change::Put(stored));
         }
         *self.logs.lock() = logs;
         self.signals.iter().for_each(Notify::notify_waiters);
@@ -97,18 +115,27 @@ impl Shared {
     }
 }
 
-/// A log's keys are only ever deleted together.
-fn apply(logs: &mut HashMap<LogId, Bounds>, change: &Change) -> Option<LogId> {
-    let (log, part) = LogId::of_key(LOGS_PREFIX, change.key())?;
-    match change {
-        Change::Delete { .. } => _ = logs.remove(&log),
-        Change::Put(stored) => {
-            if let Err(cause) = logs.entry(log).or_default().absorb(part, stored) {
-                tracing::error!("ignoring a change: {cause}");
+impl Logs {
+    /// Returns the log whose bounds have changed. A log's keys are only ever deleted together.
+    fn apply(&mut self, change: &Change) -> Option<LogId> {
+        if let (Change::Put(stored), Some((log, _))) = (change, LogId::of_key(SPANS_PREFIX, change.key())) {
+            self.tails.add(log, Span::decode(stored).ok()?, Instant::now());
+            return None;
+        }
+        let (log, part) = LogId::of_key(LOGS_PREFIX, change.key())?;
+        match change {
+            Change::Delete { .. } => {
+                self.bounds.remove(&log);
+                self.tails.forget(log);
+            }
+            Change::Put(stored) => {
+                if let Err(cause) = self.bounds.entry(log).or_default().absorb(part, stored) {
+                    tracing::error!("ignoring a change: {cause}");
+                }
             }
         }
+        Some(log)
     }
-    Some(log)
 }
 
 fn signal(log: LogId) -> usize {

@@ -15,6 +15,7 @@ mod reader;
 mod settings;
 mod span;
 mod streams;
+mod tails;
 #[cfg(test)]
 mod tests;
 mod wal;

@@ -140,8 +140,30 @@ impl Reader {
     }
 
     async fn read_once(&self, log: LogId, from: u64, max_bytes: usize) -> Result<Fetched, Error> {
-        let (Located { bounds, spans }, size) = self.locate(log, from, max_bytes).await?;
-        let (mut fetched, mut out, mut count) = (Fetched::nothing(bounds, from), Vec::with_capacity(size), 0);
+        let mut located = self.index.locate(log, from, FIRST_SPANS).await?;
+        let bytes: usize = located.spans.iter().map(|span| bytes_from(span, from)).sum();
+        if located.spans.len() == FIRST_SPANS as usize && bytes < max_bytes / 2 {
+            located = self.index.locate(log, from, MAX_SPANS).await?;
+        }
+        self.read_spans(log, located, from, max_bytes).await
+    }
+
+    /// Reads as many of these spans as fit.
+    pub(crate) async fn read_spans(
+        &self,
+        log: LogId,
+        Located { bounds, mut spans }: Located,
+        from: u64,
+        max_bytes: usize,
+    ) -> Result<Fetched, Error> {
+        let mut taken = 0;
+        spans.retain(|span| {
+            let fits = taken < max_bytes.max(1);
+            taken += bytes_from(span, from);
+            fits
+        });
+        let (mut fetched, mut count) = (Fetched::nothing(bounds, from), 0);
+        let mut out = Vec::with_capacity(taken.min(max_bytes));
         // A file's records may be far larger than they were sent, so files are read one at a time.
         let in_flight = if from < bounds.compacted { 1 } else { SPANS_IN_FLIGHT };
         let read = |span: Span| async move { (self.batches(log, &span, from.max(span.start), max_bytes).await, span) };
@@ -161,24 +183,11 @@ impl Reader {
                 break;
             }
         }
-        Ok(Fetched { records: out.into(), ..fetched })
-    }
-
-    /// As many spans as may fit, and about how much will be taken of them.
-    async fn locate(&self, log: LogId, from: u64, max_bytes: usize) -> Result<(Located, usize), Error> {
-        let size = |span: &Span| span.total_bytes.saturating_sub(span.bytes_before(from)) as usize;
-        let mut located = self.index.locate(log, from, FIRST_SPANS).await?;
-        if located.spans.len() == FIRST_SPANS as usize && located.spans.iter().map(size).sum::<usize>() < max_bytes / 2
-        {
-            located = self.index.locate(log, from, MAX_SPANS).await?;
+        // Its holder counts only its length against a budget.
+        if out.len() < out.capacity() / 2 {
+            out.shrink_to_fit();
         }
-        let mut taken = 0;
-        located.spans.retain(|span| {
-            let fits = taken < max_bytes.max(1);
-            taken += size(span);
-            fits
-        });
-        Ok((located, taken.min(max_bytes)))
+        Ok(Fetched { records: out.into(), ..fetched })
     }
 
     /// At least the one that holds `from`.
@@ -193,4 +202,9 @@ impl Reader {
             _ => Err(Error::Corrupt(format!("{:?} lacks the offset {from} of {log:?}", span.place))),
         }
     }
+}
+
+/// About how much of a span lies at or after an offset.
+fn bytes_from(span: &Span, offset: u64) -> usize {
+    span.total_bytes.saturating_sub(span.bytes_before(offset)) as usize
 }

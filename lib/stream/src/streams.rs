@@ -137,12 +137,18 @@ impl Streams {
         Ok(self.0.objects.queue(log, records, Origin::Copy { first, stored_ms }).await)
     }
 
-    /// As [`Reader::read`], but at the log's end it answers from memory.
+    /// As [`Reader::read`], but at and near the log's end it does not ask the metastore.
     pub async fn read(&self, log: LogId, from: u64, max_bytes: usize) -> Result<Fetched, Error> {
-        match self.known_bounds(log) {
-            Some(bounds) if bounds.end == from => Ok(Fetched::nothing(bounds, from)),
-            _ => self.0.reader.read(log, from, max_bytes).await,
+        if let Some(bounds) = self.known_bounds(log).filter(|bounds| bounds.end == from) {
+            return Ok(Fetched::nothing(bounds, from));
         }
+        if let Some(located) = self.0.ends.locate(log, from) {
+            match self.0.reader.read_spans(log, located, from, max_bytes).await {
+                Err(Error::Gone(_)) => {}
+                outcome => return outcome,
+            }
+        }
+        self.0.reader.read(log, from, max_bytes).await
     }
 
     /// From memory, so it may trail an append that has been acknowledged. [`Index::bounds`] does not.

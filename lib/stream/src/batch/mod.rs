@@ -4,7 +4,7 @@ mod builder;
 mod codec;
 mod record;
 
-use bytes::{Buf, Bytes};
+use bytes::{Buf, BufMut, Bytes};
 use geminga_meta::logs;
 
 pub use builder::Builder;
@@ -86,11 +86,11 @@ impl Batch {
     }
 
     /// Appends it as a consumer gets it: with its offset, and with no leader's epoch. The checksum covers neither.
-    pub fn write_to(&self, out: &mut Vec<u8>) {
-        out.extend_from_slice(&self.base.to_be_bytes());
-        out.extend_from_slice(&self.bytes[LENGTH..LEADER_EPOCH]);
-        out.extend_from_slice(&(-1i32).to_be_bytes());
-        out.extend_from_slice(&self.bytes[MAGIC..]);
+    pub fn write_to(&self, out: &mut impl BufMut) {
+        out.put_u64(self.base);
+        out.put_slice(&self.bytes[LENGTH..LEADER_EPOCH]);
+        out.put_i32(-1);
+        out.put_slice(&self.bytes[MAGIC..]);
     }
 
     pub(crate) fn matches_checksum(&self) -> bool {

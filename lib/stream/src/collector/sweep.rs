@@ -17,6 +17,10 @@ use crate::{Bounds, Error, LogId, Place, Span, keys};
 
 const LIST_TIMEOUT: Duration = Duration::from_secs(300);
 const DELETES_IN_FLIGHT: usize = 16;
+/// Appends wait while the metastore applies a transaction, so one removes this many spans,
+const SPANS_PER_TXN: usize = 128;
+/// or this share of those that the sweep has removed already, so that it keeps up however many there are.
+const TXN_SHARE: usize = 32;
 
 #[derive(Default)]
 struct Used {
@@ -67,14 +71,13 @@ impl Collector {
     /// Removes the spans that are deleted or compacted, and returns the places of the others. A span that cannot be
     /// read might refer to anything, so it fails the sweep.
     async fn prune_spans(&self) -> Result<Used, Error> {
-        let (mut range, mut used) = (Range::prefix(SPANS_PREFIX), Used::default());
+        let (mut range, mut used, mut removed) = (Range::prefix(SPANS_PREFIX), Used::default(), 0);
         loop {
             let page = self.index.page(&mut range).await?;
             if page.is_empty() {
                 return Ok(used);
             }
-            let (mut topics, mut txn, mut pruned) =
-                (HashMap::<u64, BTreeMap<LogId, Bounds>>::new(), Txn::new(), vec![]);
+            let (mut topics, mut spent) = (HashMap::<u64, BTreeMap<LogId, Bounds>>::new(), Vec::new());
             for stored in page {
                 let (log, _) =
                     LogId::of_key(SPANS_PREFIX, &stored.key).ok_or_else(|| stored.corrupt("it has no log"))?;
@@ -87,14 +90,18 @@ impl Collector {
                 };
                 let span = Span::decode(&stored)?;
                 if logs.get(&log).is_some_and(|bounds| span.end <= bounds.wal_start()) {
-                    txn = txn.if_version(&stored.key, stored.version).delete(stored.key);
-                    pruned.push(span.place);
+                    spent.push((stored, span.place));
                 } else {
                     used.add(span.place);
                 }
             }
-            if !pruned.is_empty() && self.index.meta.commit(txn).await?.committed().is_none() {
-                pruned.into_iter().for_each(|place| used.add(place));
+            for some in spent.chunks(SPANS_PER_TXN.max(removed / TXN_SHARE)) {
+                removed += some.len();
+                let txn =
+                    some.iter().fold(Txn::new(), |txn, (it, _)| txn.if_version(&it.key, it.version).delete(&it.key));
+                if self.index.meta.commit(txn).await?.committed().is_none() {
+                    some.iter().for_each(|(_, place)| used.add(place.clone()));
+                }
             }
         }
     }

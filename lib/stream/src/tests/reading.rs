@@ -4,7 +4,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::future::join_all;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::rig::*;
 use crate::{Error, Found, Index, Neighbours, Object, Span, Wal};
@@ -95,4 +95,25 @@ async fn a_damaged_object_is_an_error_for_its_own_records_only() {
         let read = async |from| fresh.reader().read(topic.log(0), from, 1 << 20).await.map(|it| it.end);
         assert!(matches!((read(0).await, read(1).await, read(2).await), (Ok(1), Err(Error::Corrupt(_)), Ok(3))));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn new_records_are_read_without_the_metastore_for_a_second_unless_they_are_deleted() {
+    let rig = Rig::start().await;
+    let (a, b) = (rig.broker("a").await, rig.broker("b").await);
+    let (topic, moment) = (create(&a, "t", 1, &[]).await, Duration::from_millis(100));
+    let log = topic.log(0);
+    for first in [0, 2, 4] {
+        send(&a, &topic, plain([first, first + 1])).await.unwrap();
+    }
+    let stored = b.reader().read(log, 3, 1 << 20).await.unwrap();
+    a.index().trim(&topic, 0, Some(1)).await.unwrap();
+    sleep(moment).await;
+    assert_eq!(b.read(log, 0, 1 << 20).await.unwrap_err(), Error::OutOfRange { start: 1, end: 6 });
+    rig.fake.set_metastore_away(true);
+    let heard = timeout(moment, b.read(log, 3, 1 << 20)).await.unwrap().unwrap();
+    assert_eq!((heard.first, heard.end, heard.records), (2, 6, stored.records));
+    assert_eq!(timeout(moment, b.read(log, 3, 1)).await.unwrap().unwrap().end, 4);
+    sleep(Duration::from_secs(1)).await;
+    assert!(timeout(moment, b.read(log, 3, 1 << 20)).await.is_err());
 }

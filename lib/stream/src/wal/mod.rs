@@ -21,6 +21,7 @@ pub(crate) const MAGIC: &[u8] = b"GMNGWAL\x01";
 const RECENT_MS: u64 = 60_000;
 /// So is one of which a span is at least this share.
 const WHOLE_SHARE: u64 = 8;
+const READ_AHEAD_BYTES: usize = 256 << 10;
 
 /// The other brokers of this zone.
 #[async_trait]
@@ -85,6 +86,22 @@ impl Wal {
                 Self::split(span, Bytes::copy_from_slice(&Self::cut(span, &whole)))
             }
         }
+    }
+
+    /// Unless `next` is cached, caches it and some of the entries that follow it, up to `last`, with one request.
+    /// Both are places of spans. It does nothing unless they are in one ledger.
+    pub async fn read_ahead(&self, next: &Place, last: &Place) -> Result<(), Error> {
+        if let (&Place::Entry(ledger, first), &Place::Entry(same, last)) = (next, last)
+            && ledger == same
+            && first < last
+            && !self.0.cache.has(next)
+        {
+            let entries = (first..).zip(self.0.ledgers.read(ledger, first, last, READ_AHEAD_BYTES).await?);
+            for (entry, bytes) in entries.filter(|(_, bytes)| bytes.starts_with(MAGIC)) {
+                self.0.cache.insert(Place::Entry(ledger, entry), Bytes::copy_from_slice(&bytes));
+            }
+        }
+        Ok(())
     }
 
     /// A whole object, for a neighbour.
