@@ -2,6 +2,7 @@
 
 mod builder;
 mod legend;
+mod output;
 mod plans;
 mod reader;
 mod replay;

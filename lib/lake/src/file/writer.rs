@@ -3,19 +3,15 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow_array::RecordBatch;
 use arrow_array::cast::AsArray;
-use arrow_schema::{DataType, Schema};
+use arrow_schema::DataType;
 use bytes::Bytes;
 use crc_fast::{CrcAlgorithm, Digest};
-use parquet::arrow::ArrowWriter;
-use parquet::arrow::arrow_writer::ArrowWriterOptions;
-use parquet::basic::{Compression, ZstdLevel};
-use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use serde::{Deserialize, Serialize};
 
 use super::builder::{self, Builder, CELL_BYTES};
 use super::legend::{Group, Legend};
+use super::output::Output;
 use super::plans::Plans;
 use super::reader::MAX_FOOTER_BYTES;
 use super::replay::Replay;
@@ -70,7 +66,7 @@ pub struct Undecodable {
 pub struct FileWriter {
     decoders: Arc<Decoders>,
     day: i32,
-    parquet: ArrowWriter<Vec<u8>>,
+    output: Output,
     legend: Legend,
     plans: Plans,
     tally: Tally,
@@ -114,24 +110,11 @@ impl FileWriter {
         if !decoders.suits(table) {
             return Err(failed("its decoders were made for other columns"));
         }
-        let mut properties = WriterProperties::builder()
-            .set_compression(Compression::ZSTD(ZstdLevel::try_new(1).map_err(failed)?))
-            .set_statistics_enabled(EnabledStatistics::Chunk)
-            .set_offset_index_disabled(true)
-            .set_max_row_group_row_count(None)
-            .set_dictionary_page_size_limit(64 << 10)
-            .set_column_statistics_enabled("value".into(), EnabledStatistics::None)
-            .set_column_statistics_enabled("_replay".into(), EnabledStatistics::None);
-        for unique in ["_offset", "value"] {
-            properties = properties.set_column_dictionary_enabled(unique.into(), false);
-        }
         let fields = builder::fields(table.columns());
-        let options = ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(true);
-        let parquet = ArrowWriter::try_new_with_options(Vec::new(), Arc::new(Schema::new(fields.clone())), options);
         Ok(Self {
             decoders: Arc::new(decoders),
             day,
-            parquet: parquet.map_err(failed)?,
+            output: Output::new(fields.clone()).map_err(failed)?,
             legend: Legend { table: table.clone(), plans: Vec::new(), runs: Vec::new(), groups: Vec::new() },
             plans: Plans::default(),
             tally: Tally::default(),
@@ -160,7 +143,7 @@ impl FileWriter {
 
     /// Makes room for about so many bytes of records, which saves moving the file as it grows.
     pub fn reserve(&mut self, bytes: usize) {
-        self.parquet.inner_mut().reserve(bytes + bytes / 16);
+        self.output.reserve(bytes + bytes / 16);
     }
 
     /// How many rows of nulls fill a file that has this many columns at all depths.
@@ -180,7 +163,7 @@ impl FileWriter {
 
     /// About how much memory it holds, which is more than the file's size.
     pub fn bytes(&self) -> usize {
-        self.parquet.bytes_written() + self.group.bytes + self.notes_bytes + self.footer_bytes
+        self.output.bytes() + self.group.bytes + self.notes_bytes + self.footer_bytes
     }
 
     /// A partition's offsets must rise.
@@ -220,8 +203,7 @@ impl FileWriter {
     pub fn finish(mut self) -> Result<Written, Error> {
         self.end_group()?;
         self.legend.plans = self.plans.all;
-        self.parquet.append_key_value_metadata(self.legend.encode());
-        let bytes = Bytes::from(self.parquet.into_inner().map_err(failed)?);
+        let bytes = self.output.finish(self.legend.encode()).map_err(failed)?;
         let length = bytes.last_chunk().map(|&[a, b, c, d, _, _, _, _]| u32::from_le_bytes([a, b, c, d]) as usize);
         if length.is_none_or(|length| length > self.max_footer_bytes) {
             return Err(failed(format_args!("its footer would have more than {} bytes", self.max_footer_bytes)));
@@ -333,11 +315,8 @@ impl FileWriter {
         let array = self.group.cells.finish().map_err(failed)?;
         let view = View::of(&array).ok_or_else(|| failed("a column has no type"))?;
         self.tally.add(self.legend.table.columns(), &view, array.len());
-        let start = self.parquet.bytes_written();
-        self.parquet.write(&RecordBatch::from(array.as_struct())).map_err(failed)?;
-        self.parquet.flush().map_err(failed)?;
-        self.parquet.sync().map_err(failed)?;
-        let stored = &self.parquet.inner()[start..];
+        let start = self.output.bytes();
+        let (metadata, stored) = self.output.write(array.as_struct()).map_err(failed)?;
         self.legend.groups.push(Group {
             end_row: self.rows,
             start: start as u64,
@@ -346,7 +325,7 @@ impl FileWriter {
             values_checksum: self.group.values.finalize_reset() as u32,
             max_timestamp_ms: self.group.max_timestamp_ms,
         });
-        let chunks = self.parquet.flushed_row_groups().last().map_or(&[][..], |group| group.columns());
+        let chunks = metadata.columns();
         let path_bytes: usize = chunks.iter().flat_map(|chunk| chunk.column_path().parts()).map(String::len).sum();
         self.footer_bytes += CHUNK_BYTES * chunks.len() + path_bytes;
         if self.footer_bytes > MAX_FOOTER_GROWTH * self.max_footer_bytes {

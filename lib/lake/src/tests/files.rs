@@ -1,6 +1,8 @@
 //! Records without a schema, what a file says of them, and damage.
 
 use geminga_schema::Format;
+use parquet::basic::Compression;
+use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaDataReader, RowGroupMetaData};
 use rand::Rng;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
@@ -46,6 +48,25 @@ async fn nulls_empties_and_odd_timestamps_survive_and_every_row_is_found() {
         assert_eq!(rows.record(rows.position(record.partition, record.offset).unwrap()), *record);
     }
     assert_eq!((file.reader.group_of(0, 4005), file.reader.group_of(3, 0)), (None, None));
+}
+
+#[tokio::test]
+async fn raw_values_are_compressed_in_the_row_groups_where_they_shrink() {
+    let noise: Vec<u8> = seeded().random_iter().take(5 << 20).collect();
+    let text = b"all work and no play ".repeat(200_000);
+    let values = noise.chunks(9000).chain(text.chunks(9000)).flat_map(|value| [Some(value), None, Some(&[][..])]);
+    let records: Vec<_> =
+        (0..).zip(values).map(|(offset, value)| Record { offset, value, ..Record::default() }).collect();
+    let file = Topic::new().await.compact(&records).await;
+    let read: Vec<_> = file.groups.iter().flat_map(|rows| (0..rows.len()).map(|index| rows.record(index))).collect();
+    assert!(read == records);
+    let footer = ParquetMetaDataReader::new().parse_and_finish(&file.written.bytes).unwrap();
+    let is_plain = |chunk: &&ColumnChunkMetaData| chunk.compression() == Compression::UNCOMPRESSED;
+    let plain = |group: &RowGroupMetaData| -> Vec<String> {
+        group.columns().iter().filter(is_plain).map(|chunk| chunk.column_path().string()).collect()
+    };
+    assert_eq!(footer.row_groups().iter().map(plain).collect::<Vec<_>>(), [vec!["value"], vec![], vec![]]);
+    assert!(file.written.bytes.len() < noise.len() + noise.len() / 50);
 }
 
 #[tokio::test]
