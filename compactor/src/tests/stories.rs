@@ -2,7 +2,7 @@
 
 use geminga_lake::table::TableId;
 use geminga_meta::{COLLECTION_PAUSED_KEY, Range, Txn};
-use geminga_stream::keys;
+use geminga_stream::{Settings, Span, keys};
 use tokio::time::sleep;
 
 use super::world::{INTERVAL, Rows, World, namespace, typed, until};
@@ -110,4 +110,36 @@ async fn the_longest_name_has_a_dead_letter_topic_of_its_own() {
     let name = format!("{}-{:x}-dlq", "t".repeat(200), topic.id);
     let letters = world.broker.catalog().find(&namespace(), &name).await.unwrap();
     assert_eq!(world.consumed(&letters).await.into_values().collect::<Vec<_>>(), [b"junk"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn small_entries_of_a_ledger_are_read_together_among_those_of_another_topic() {
+    let (world, mut settings, mut rows) = (World::start().await, Settings::default(), Rows::new());
+    settings.set("geminga.wal", Some("bookies")).unwrap();
+    let create = async |name| world.broker.catalog().create(&namespace(), name, 2, settings.clone(), Txn::new()).await;
+    let (topic, other) = (create("t").await.unwrap(), create("other").await.unwrap());
+    for number in 0..100 {
+        rows.extend(world.send(&topic, u32::from(number % 2), vec![vec![number]]).await);
+        world.send(&other, 0, vec![vec![255]]).await;
+    }
+    world.enable(&topic).await;
+    let _compactor = world.compactor().await;
+    world.until_tables_hold(&topic, &rows).await;
+    assert!((1..10).contains(&world.fake.reads("a")), "{} reads", world.fake.reads("a"));
+    assert_eq!(world.consumed(&topic).await, rows);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_span_with_a_wild_size_holds_up_no_other_topic() {
+    let world = World::start().await;
+    let (damaged, sound) = (world.topic("damaged", 1).await, world.topic("sound", 1).await);
+    world.send(&damaged, 0, vec![typed(1)]).await;
+    let span = world.broker.index().locate(damaged.log(0), 0, 1).await.unwrap().spans.remove(0);
+    world.commit(Txn::new().put(keys::wal_span(damaged.log(0), 1), Span { bytes: 1 << 60, ..span }.encode())).await;
+    let _compactor = world.compactor().await;
+    world.enable(&damaged).await;
+    sleep(10 * INTERVAL).await;
+    world.enable(&sound).await;
+    world.until_tables_hold(&sound, &world.send(&sound, 0, vec![typed(2)]).await).await;
+    assert!(world.listed_files(&damaged).await.is_empty());
 }

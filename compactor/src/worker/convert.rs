@@ -1,23 +1,17 @@
 //! From the WAL to a file.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use futures::{StreamExt, TryStreamExt};
 use geminga_lake::table::{DataFile, Part};
 use geminga_lake::{Decoders, FileWriter, TableSchema, Undecodable, Written};
-use geminga_stream::batch::{self, Batch};
-use geminga_stream::{LogId, Place, Span};
+use geminga_stream::batch::Batch;
 
+use super::Job;
 use super::letters::Letters;
-use super::{Job, STEP_TIMEOUT, within};
 use crate::error::blocking;
 use crate::{Error, board};
 
-const READS_IN_FLIGHT: usize = 8;
-const SPANS_PER_LOOKUP: u32 = 1024;
-/// An object is fetched whole if the task has more spans in it than this, or three quarters of it.
-const MAX_PARTIAL_READS: usize = 4;
 /// What was sent compressed may take more room in a file. One ends early at this many times the usual size.
 const MAX_GROWTH: u64 = 2;
 
@@ -41,50 +35,6 @@ impl Job<'_> {
         file.owes_letters = owes_letters;
         self.shared.metrics.converted_bytes.inc_by(fetched.values().flatten().map(|it| it.size() as u64).sum());
         Ok(file)
-    }
-
-    async fn fetch(&self) -> Result<Fetched, Error> {
-        let lookups = futures::stream::iter(self.task.parts.clone()).map(|part| self.spans(part));
-        let spans: Vec<_> = lookups.buffered(READS_IN_FLIGHT).try_collect().await?;
-        let mut places = HashMap::<Place, Vec<(u32, Span)>>::new();
-        for (partition, span) in spans.into_iter().flatten() {
-            places.entry(span.place.clone()).or_default().push((partition, span));
-        }
-        // Oldest first, as the tasks of other topics read them, so that the cache serves more than one.
-        let mut places: Vec<_> = places.into_values().collect();
-        places.sort_by_key(|spans| spans[0].1.stored_ms);
-        let reads =
-            futures::stream::iter(places).map(|spans| within(STEP_TIMEOUT, "reading the WAL", self.read(spans)));
-        let read: Vec<Fetched> = reads.buffer_unordered(READS_IN_FLIGHT).try_collect().await?;
-        Ok(read.into_iter().flatten().collect())
-    }
-
-    async fn spans(&self, Part { partition, start, end, .. }: Part) -> Result<Vec<(u32, Span)>, Error> {
-        let (log, mut next, mut spans) = (LogId { topic: self.task.topic, partition }, start, Vec::new());
-        while next < end {
-            let located = self.shared.streams.index().locate(log, next, SPANS_PER_LOOKUP).await?;
-            next = located.spans.last().ok_or(Error::Superseded)?.end;
-            spans.extend(located.spans.into_iter().filter(|span| span.end <= end).map(|span| (partition, span)));
-        }
-        Ok(spans)
-    }
-
-    /// Spans that share a place.
-    async fn read(&self, spans: Vec<(u32, Span)>) -> Result<Fetched, Error> {
-        let (wal, bytes) = (self.shared.streams.wal(), spans.iter().map(|(_, span)| span.bytes).sum::<u64>());
-        let is_most = matches!(spans[0].1.place, Place::Object(object) if bytes >= object.bytes - object.bytes / 4);
-        let (in_part, mut fetched) = (!is_most && spans.len() <= MAX_PARTIAL_READS, Fetched::new());
-        for (partition, span) in spans {
-            let mut batches = if in_part { wal.read_part(&span).await? } else { wal.read_whole(&span).await? };
-            if !is_most && !in_part {
-                // A copy, or they would keep the other topics' share of the object in memory.
-                let mut copy = Vec::with_capacity(span.bytes as usize);
-                batches.iter().for_each(|batch| batch.write_to(&mut copy));
-                batches = batch::split(copy.into(), span.start)?;
-            }
-            fetched.insert((partition, span.end), batches);
-        }
-        Ok(fetched)
     }
 
     /// Adds the columns that these records need to the table, before any file has them.

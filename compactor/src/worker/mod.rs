@@ -1,6 +1,7 @@
 //! Takes tasks from the board, writes their files, and reports. A worker changes neither index nor table.
 
 pub(crate) mod convert;
+mod fetch;
 mod letters;
 mod rewrite;
 
