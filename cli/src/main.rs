@@ -3,6 +3,8 @@
 // These macros panic when the reader has gone. `output` does not.
 #![warn(clippy::print_stdout, clippy::print_stderr)]
 
+#[cfg(target_os = "linux")]
+mod allocator;
 mod commands;
 mod connect;
 mod logging;
@@ -15,6 +17,10 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
+#[cfg(target_os = "linux")]
+#[global_allocator]
+static ALLOCATOR: allocator::Allocator = allocator::Allocator;
+#[cfg(not(target_os = "linux"))]
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
@@ -31,7 +37,8 @@ struct Cli {
 }
 
 fn main() -> ExitCode {
-    server::decline_huge_pages();
+    #[cfg(target_os = "linux")]
+    allocator::Allocator::choose_pages();
     let cli = match settings::parse::<Cli>(std::env::args_os().collect(), &std::env::vars_os().collect()) {
         Ok(cli) => cli,
         Err(settings::Error::Flags(error)) => error.exit(),
@@ -56,6 +63,8 @@ fn run(command: commands::Command, format: logging::Format) -> anyhow::Result<()
     logging::start(process.map(|process| process.log.clone()), format)?;
     server::raise_open_file_limit();
     let runtime = server::runtime(process.and_then(|process| process.threads))?;
+    #[cfg(target_os = "linux")]
+    runtime.spawn(allocator::Allocator::tidy());
     let outcome = runtime.block_on(command.run());
     // A blocking read, of standard input for one, must not keep the process alive.
     runtime.shutdown_background();

@@ -48,17 +48,6 @@ pub fn raise_open_file_limit() {
     }
 }
 
-/// The allocator asks for transparent huge pages, which nearly double an idle node's heap.
-pub fn decline_huge_pages() {
-    // SAFETY: this request takes only integers. A kernel that refuses it changes nothing.
-    #[cfg(target_os = "linux")]
-    #[allow(unsafe_code)]
-    unsafe {
-        let (on, unused): (libc::c_ulong, libc::c_ulong) = (1, 0);
-        libc::prctl(libc::PR_SET_THP_DISABLE, on, unused, unused, unused);
-    }
-}
-
 /// SIGTERM and SIGINT. From its creation on, they no longer end the process by themselves.
 pub struct StopSignals {
     terminate: Signal,

@@ -30,8 +30,10 @@ async fn a_directory_keeps_lists_and_deletes_objects() {
 async fn a_large_object_comes_back_whatever_its_size_and_the_range() {
     let folder = tempfile::tempdir().unwrap();
     let objects = Objects::directory(folder.path()).unwrap();
-    let all: Bytes = (0..5 << 20).map(|at: u32| (at % 251) as u8).collect();
-    for size in [MIN_DIRECT_BYTES - 1, MIN_DIRECT_BYTES, MIN_DIRECT_BYTES + 5000, 2 << 20, all.len() - 7] {
+    let pattern = Bytes::from((0..251).collect::<Vec<u8>>().repeat(22_000));
+    let sizes = [MIN_DIRECT_BYTES - 1, MIN_DIRECT_BYTES, MIN_DIRECT_BYTES + 5000, 2 << 20, (5 << 20) - 7];
+    let page = pattern.as_ptr().align_offset(4096);
+    for (all, size) in [page, page + 1].map(|start| sizes.map(|size| (pattern.slice(start..), size))).concat() {
         objects.put("a", all.slice(..size)).await.unwrap();
         assert!(std::fs::read(folder.path().join("a")).unwrap() == all[..size], "{size}");
         for (start, end) in [(0, size), (1, size), (4095, size - 1), (4096, size - 513)] {
