@@ -6,6 +6,8 @@ use super::Style;
 use crate::decode::plan::Node;
 use crate::decode::value::Value;
 
+const BLOCK_BYTES: usize = 16;
+
 pub(in crate::decode) fn encode(
     node: &Node,
     value: &Value<'_>,
@@ -71,9 +73,8 @@ fn enclose<'a>(
 }
 
 fn quote(mut text: &str, style: Style, out: &mut Vec<u8>) -> Option<()> {
-    let is_escaped = |byte: u8| byte < b' ' || byte == b'"' || byte == b'\\' || (style.is_ascii && !byte.is_ascii());
     out.push(b'"');
-    while let Some(at) = text.bytes().position(is_escaped) {
+    while let Some(at) = first_escaped(text.as_bytes(), style.is_ascii) {
         out.extend_from_slice(&text.as_bytes()[..at]);
         let special = text[at..].chars().next()?;
         match "\"\\\n\r\t\x08\x0c".find(special) {
@@ -85,4 +86,24 @@ fn quote(mut text: &str, style: Style, out: &mut Vec<u8>) -> Option<()> {
     out.extend_from_slice(text.as_bytes());
     out.push(b'"');
     Some(())
+}
+
+fn first_escaped(bytes: &[u8], is_ascii: bool) -> Option<usize> {
+    let highest = if is_ascii { 0x7f } else { u8::MAX };
+    let is_escaped = |&byte: &u8| (byte < b' ') | (byte == b'"') | (byte == b'\\') | (byte > highest);
+    // Without a branch for each byte, a block is looked at in a few vector instructions.
+    let is_plain = |block: &&[u8; BLOCK_BYTES]| block.iter().fold(0, |found, it| found | u8::from(is_escaped(it))) == 0;
+    let plain = bytes.as_chunks().0.iter().take_while(is_plain).count() * BLOCK_BYTES;
+    bytes[plain..].iter().position(is_escaped).map(|at| plain + at)
+}
+
+#[test]
+fn any_byte_that_needs_an_escape_is_found_at_any_place() {
+    for (byte, at) in (0..=u8::MAX).flat_map(|byte| (0..3 * BLOCK_BYTES).map(move |at| (byte, at))) {
+        let mut text = [b'a'; 3 * BLOCK_BYTES];
+        text[at] = byte;
+        let (text, always) = (&text[..text.len() - 5], matches!(byte, 0..0x20 | b'"' | b'\\'));
+        let expected = [always, always || byte >= 0x80].map(|is_escaped| (is_escaped && at < text.len()).then_some(at));
+        assert_eq!([false, true].map(|is_ascii| first_escaped(text, is_ascii)), expected, "{byte} at {at}");
+    }
 }
