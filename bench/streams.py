@@ -15,7 +15,7 @@ from bench.machine import Figures, stored_bytes, usage
 
 # With this many payloads, no codec finds one twice in its window.
 BULK = Shape(topics=12, bytes=1024, in_flight=150_000, batched=True, payloads=32_749)
-PACED = {"streams_paced": 100, "streams_brisk": 500}
+PACED = {"streams_brisk": 500, "streams_paced": 100}
 SETTLE_SECONDS, MEASURE_SECONDS, WARM_UPS = 8, 15, 3
 # The bill is for this, for a month, with one consumer.
 GB_PER_SECOND, RETENTION_SECONDS, MONTH_SECONDS = 1, 7 * 86_400, 730 * 3600
@@ -109,4 +109,7 @@ def run(setup: Setup, side: str, cluster: Cluster, client: Driver) -> Iterator[d
     fast = {"wal": "bookies"} if side == "geminga" else {}
     for name, rate in PACED.items():
         shape = Shape(topics=12, bytes=1024, in_flight=10_000, rate=rate)
+        # Java compiles other code for lone records, and takes a core to do it.
+        for _ in range(WARM_UPS if rate == max(PACED.values()) else 0):
+            after_rest("warming up", shape, **fast)
         yield {name: [after_rest(name, shape, **fast) for _ in range(setup.runs)]}
