@@ -1,12 +1,13 @@
 """One topic's throughput to a distant region, beside its throughput at home. Both regions share this machine."""
 
 import json
+import os
 import shutil
 import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager, suppress
 
 import pytest
 
@@ -49,6 +50,33 @@ def relay_megabytes_per_second(round_trip_seconds, seconds=2):
             return carried / (time.monotonic() - began) / 1e6
 
 
+def confine(pids, cores):
+    for pid in pids:
+        for thread in os.listdir(f"/proc/{pid}/task"):
+            with suppress(ProcessLookupError):
+                os.sched_setaffinity(int(thread), cores)
+
+
+def servers(region):
+    return (
+        [region.process.child.pid] if isinstance(region, geo.Site) else [it["pid"] for it in region.layout()["nodes"]]
+    )
+
+
+@contextmanager
+def producers(east, west, is_divided):
+    """A thread to produce in. If divided, it and east get half of the cores, and west and the relay the rest."""
+    cores = sorted(os.sched_getaffinity(0))
+    near, far = (cores[: len(cores) // 2], cores[len(cores) // 2 :]) if is_divided else (cores, cores)
+    confine(servers(east), near)
+    confine([*servers(west), os.getpid()], far)
+    try:
+        with ThreadPoolExecutor(1, initializer=os.sched_setaffinity, initargs=(0, near)) as pool:
+            yield pool
+    finally:
+        confine([os.getpid()], cores)
+
+
 def produce(region, topic, flags, count):
     """Messages a second."""
     flags = [*flags, "--size", MESSAGE_BYTES, "--count", count, "--timeout", "60s", "--service-url", region.service_url]
@@ -71,32 +99,43 @@ def arrival_rate(east, west, topic, count, is_produced):
     return count * (1 - first / (entries(east, topic) - before)) / (time.monotonic() - began)
 
 
+def measure(world, pool, flags, count):
+    """Messages a second."""
+    east, west = world["east"], world["west"]
+    local = pool.submit(produce, east, world.new_topic("east"), flags, count).result()
+    busy, behind = topics = [world.new_topic("east", "west") for _ in range(2)]
+    for topic in topics:
+        produce(east, topic, flags, 1)
+        geo.wait_sent(east, topic, "west")
+    producing = pool.submit(produce, east, busy, flags, count)
+    live = arrival_rate(east, west, busy, count, producing.done)
+    with west.out_of_reach():
+        pool.submit(produce, east, behind, flags, count).result()
+    catching_up = arrival_rate(east, west, behind, count, lambda: True)
+    return {"unlinked": local, "linked, at home": producing.result(), "live": live, "catching up": catching_up}
+
+
 @pytest.mark.parametrize("round_trip_ms", [0, 200, 300])
 @pytest.mark.parametrize("load", LOADS)
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_a_topic_replicates_at_half_its_local_throughput_or_more(tmp_path, layout, load, round_trip_ms):
+@pytest.mark.parametrize("cores", ["divided", "shared"])
+def test_a_topic_replicates_at_half_its_local_throughput_or_more(tmp_path, cores, layout, load, round_trip_ms):
     flags, count = LOADS[load][0], scaled(LOADS[load][1])
     relayed = relay_megabytes_per_second(round_trip_ms / 1000)
-    with geo.standalones(
-        tmp_path, "east", "west", round_trip_seconds=round_trip_ms / 1000, kind=LAYOUTS[layout]
-    ) as world:
-        east, west = world["east"], world["west"]
-        local = produce(east, world.new_topic("east"), flags, count)
-        busy, behind = topics = [world.new_topic("east", "west") for _ in range(2)]
-        for topic in topics:
-            produce(east, topic, flags, 1)
-            geo.wait_sent(east, topic, "west")
-        with ThreadPoolExecutor(1) as pool:
-            producing = pool.submit(produce, east, busy, flags, count)
-            live = arrival_rate(east, west, busy, count, producing.done)
-        with west.out_of_reach():
-            produce(east, behind, flags, count)
-        catching_up = arrival_rate(east, west, behind, count, lambda: True)
+    with (
+        geo.standalones(
+            tmp_path, "east", "west", round_trip_seconds=round_trip_ms / 1000, kind=LAYOUTS[layout]
+        ) as world,
+        producers(world["east"], world["west"], cores == "divided") as pool,
+    ):
+        rates = measure(world, pool, flags, count)
     for name in world:
         shutil.rmtree(tmp_path / name / "data")
-    print(f"{layout}, {load}, {round_trip_ms} ms, {count} messages; the relay can carry {relayed:.0f} MB/s")
-    rates = {"unlinked": local, "linked, at home": producing.result(), "far end, live": live}
-    for what, rate in (rates | {"far end, catching up": catching_up}).items():
-        print(f"  {what:<22}{rate:>9.0f} a second {rate * MESSAGE_BYTES / 1e6:>6.1f} MB/s {rate / local:>5.0%}")
-    # The live figure is also bound by the cores, which the producer, the relay and both regions share.
-    assert catching_up >= local / 2
+    print(
+        f"{cores} cores, {layout}, {load}, {round_trip_ms} ms, {count} messages; the relay carries {relayed:.0f} MB/s"
+    )
+    for what, rate in rates.items():
+        print(f"  {what:<16}{rate * MESSAGE_BYTES / 1e6:>6.1f} MB/s {rate / rates['unlinked']:>5.0%}")
+    assert rates["catching up"] >= rates["unlinked"] / 2
+    # Where the far end and the relay take their CPU from the home region, twice the work cannot keep half the rate.
+    assert cores == "shared" or rates["live"] >= rates["unlinked"] / 2
