@@ -8,6 +8,7 @@ from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
 from rig import kafka
 from rig.binary import geminga, refusal
+from rig.kafka_traffic import KafkaTraffic
 from rig.standalone import Standalone
 from rig.waiting import until
 
@@ -32,6 +33,14 @@ def test_records_in_s3_outlive_a_kill_and_go_with_their_retention_or_topic(tmp_p
         assert [record.value() for record in kafka.read(bootstrap, deleted, 300)] == sent
         kafka.outcome(admin.delete_topics([deleted]))
         until("the rest are gone", lambda: not s3.names("wal"))
+
+
+def test_a_topic_changes_its_wal_under_idempotent_producers(own_server):
+    topic = kafka.create_topic(own_server.kafka_bootstrap)
+    with KafkaTraffic(own_server.kafka_bootstrap, topic) as traffic:
+        for kind in ["bookies", "objects"] * 3:
+            geminga("streams", "set", topic, f"geminga.wal={kind}", "--admin-url", own_server.admin_url)
+            traffic.progress()
 
 
 def test_s3_without_a_key_is_refused_at_the_start(tmp_path):

@@ -112,11 +112,8 @@ pub async fn start(config: Config, meta: Meta, node: Node, listeners: Listeners)
         ledgers,
         catalog,
     };
-    if let Some(Streaming { files, .. }) = &shared.streaming {
-        _ = shared
-            .env
-            .archive
-            .set(Arc::new(geminga_offload::Reader { files: files.clone(), cluster: shared.cluster.id }));
+    if let Some(streaming) = &shared.streaming {
+        _ = shared.env.archive.set(Arc::new(streaming.archive(shared.cluster.id)));
     }
     let shared = Arc::new(shared);
     shared.show_topics();

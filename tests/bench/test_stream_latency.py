@@ -52,6 +52,6 @@ def test_a_slow_store_is_waited_for_once_and_puts_do_not_grow_with_partitions(ne
     # Unless it lingers, it has used those up early in a flush, and its next records wait for two.
     measure(new_cluster, 1, True)
     in_order, _ = measure(new_cluster, 1, True, linger_ms=60)
-    (p99, few), (_, many) = measure(new_cluster, 10, False), measure(new_cluster, 10_000, False)
-    assert max(in_order, p99) < 500
+    (p99, few), (wide, many) = measure(new_cluster, 10, False), measure(new_cluster, 10_000, False)
+    assert max(in_order, p99, wide) < 500
     assert many <= few * 1.1

@@ -114,3 +114,14 @@ def test_a_storage_quota_counts_what_has_been_offloaded(server):
     until("the tenant is full", lambda: not has_room())
     consumer.acknowledge(expect(consumer, [0])[0])
     until("trimming has made room", has_room)
+
+
+def test_a_compactor_with_another_store_than_the_brokers_is_reported_and_costs_no_ledger(new_cluster, tmp_path):
+    cluster = new_cluster
+    cluster.up("--bookies-per-zone", 1, f"--set=compactor.object-store={tmp_path / 'other'}")
+    topic = new_topic(cluster, offloadPolicies={LAG: 0})
+    send(cluster.producer(topic), range(10))
+    cluster.admin("PUT", f"{topic}/offload", {"ledgerId": 2**62, "entryId": 0})
+    assert "is not the cluster's" in until("it fails", lambda: cluster.admin("GET", f"{topic}/offload")["lastError"])
+    assert not any(it["offloaded"] for it in segments(cluster, topic))
+    assert numbers(read(cluster, topic)) == list(range(10))

@@ -1,5 +1,6 @@
 //! Stream topics in a broker: the engine, and the server of Kafka's protocol on it.
 
+mod archive;
 mod home;
 mod neighbours;
 mod peers;

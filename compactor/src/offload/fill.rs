@@ -47,6 +47,7 @@ pub(super) async fn run(shared: Arc<Shared>, key: String) -> Result<(), Error> {
 
 impl Job<'_> {
     async fn fill(&mut self, stored: &KeyValue) -> Result<(), Error> {
+        self.shared.check_store().await?;
         let (meta, id) = (&self.shared.meta, self.table.id);
         let (files, listed): (Vec<_>, Vec<_>) = self.write().await?.into_iter().unzip();
         let order = Order { files, error: String::new(), ..self.order.clone() };

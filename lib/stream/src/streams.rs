@@ -14,7 +14,7 @@ use crate::batch::Checked;
 use crate::catalog::next_id;
 use crate::collector::Collector;
 use crate::ends::Ends;
-use crate::lane::{Lane, Origin, Receipt};
+use crate::lane::{Lane, Origin, Receipt, Turns};
 use crate::metrics::Metrics;
 use crate::{Archive, Bounds, Catalog, Error, Fetched, Index, LogId, Reader, Topic, Wal, WalKind, keys};
 
@@ -70,6 +70,7 @@ struct Shared {
     ends: Ends,
     objects: Lane,
     bookies: Lane,
+    turns: Turns,
     _collector: AbortOnDropHandle<()>,
 }
 
@@ -87,6 +88,7 @@ impl Streams {
         Ok(Self(Arc::new(Shared {
             objects: Lane::start(WalKind::Objects, &parts, &wal, &config, &metrics),
             bookies: Lane::start(WalKind::Bookies, &parts, &wal, &config, &metrics),
+            turns: Turns::default(),
             _collector: AbortOnDropHandle::new(tokio::spawn(collector.run(config.collect_interval))),
             reader: Reader { index, wal, archive: parts.archive },
             catalog,
@@ -122,11 +124,16 @@ impl Streams {
         for sequence in records.batches.iter_mut().filter_map(|batch| batch.sequence.as_mut()) {
             sequence.may_resume = sequence.producer < topic.unsure_below;
         }
-        let lane = match topic.settings.wal() {
+        let (log, kind) = (topic.log(partition), topic.settings.wal());
+        let turn = match records.batches.iter().find_map(|batch| batch.sequence.as_ref()) {
+            Some(sequence) => Some(self.0.turns.take((log, sequence.producer), kind).await),
+            None => None,
+        };
+        let lane = match kind {
             WalKind::Objects => &self.0.objects,
             WalKind::Bookies => &self.0.bookies,
         };
-        lane.queue(topic.log(partition), records, Origin::Producer { bar: keys::sealed(&topic.namespace) }).await
+        lane.queue(log, records, Origin::Producer { bar: keys::sealed(&topic.namespace) }, turn).await
     }
 
     /// As [`Self::append`], for what [`Self::read`] gave in another cluster. No seal bars it, and no sequence is checked
@@ -134,7 +141,7 @@ impl Streams {
     pub async fn import(&self, log: LogId, first: u64, stored_ms: u64, records: Bytes) -> Result<Receipt, Error> {
         let checking = tokio::task::spawn_blocking(|| Checked::copied(records, MAX_IMPORT_BYTES));
         let records = checking.await.map_err(|cause| Error::Retry(cause.to_string()))??;
-        Ok(self.0.objects.queue(log, records, Origin::Copy { first, stored_ms }).await)
+        Ok(self.0.objects.queue(log, records, Origin::Copy { first, stored_ms }, None).await)
     }
 
     /// As [`Reader::read`], but at and near the log's end it does not ask the metastore.

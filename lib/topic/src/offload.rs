@@ -131,6 +131,11 @@ pub trait Archive: Send + Sync {
         wanted: Range<u64>,
         max_bytes: usize,
     ) -> BoxFuture<'a, Result<Vec<Bytes>, String>>;
+
+    /// Fails unless this is where compactors must put the files. No order is placed or taken before it succeeds.
+    fn check(&self) -> BoxFuture<'_, Result<(), String>> {
+        Box::pin(std::future::ready(Ok(())))
+    }
 }
 
 /// How far a topic has come with what its policies and its operator want offloaded.

@@ -9,19 +9,31 @@ use geminga_ledger::{Event, Writer};
 use geminga_meta::{Session, Txn};
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{Flush, RETRY_INTERVAL, Stored, open_session};
-use crate::{Error, LEDGER_OWNER, Parts, Place, keys};
+use crate::{Error, LEDGER_OWNER, Parts, Place, Wal, keys};
 
 /// A ledger is freed only whole, so none grows large or old.
 const MAX_LEDGER_BYTES: usize = 256 << 20;
 const MAX_LEDGER_AGE: Duration = Duration::from_secs(300);
 /// After this the collector closes it.
 const CLOSE_PATIENCE: Duration = Duration::from_secs(20);
+const NAMING_INTERVAL: Duration = Duration::from_secs(2);
 
 /// What a ledger has not confirmed is written again into the next. A copy that it leaves behind is in no span.
-pub(super) async fn store(parts: Parts, mut flushes: mpsc::Receiver<Flush>, stored: mpsc::Sender<Stored>) {
-    let mut unconfirmed = VecDeque::new();
+pub(super) async fn store(parts: Parts, wal: Wal, mut flushes: mpsc::Receiver<Flush>, stored: mpsc::Sender<Stored>) {
+    let Some(first) = flushes.recv().await else { return };
+    let (mut unconfirmed, meta) = (VecDeque::from([first]), parts.meta.clone());
+    // So that the cluster's store is a broker's, and not that of the compactor which comes for these records.
+    let _naming = AbortOnDropHandle::new(tokio::spawn(async move {
+        while let Err(cause) = wal.check_store(&meta).await {
+            if let Error::Invalid(_) = cause {
+                return tracing::warn!("records on bookies cannot be read here once they are compacted: {cause}");
+            }
+            sleep(NAMING_INTERVAL).await;
+        }
+    }));
     loop {
         if unconfirmed.is_empty() {
             let Some(flush) = flushes.recv().await else { return };

@@ -3,6 +3,7 @@
 mod bookies;
 mod flush;
 mod objects;
+mod turns;
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -21,6 +22,8 @@ use crate::batch::Checked;
 use crate::metrics::Metrics;
 use crate::{Config, Error, LogId, Parts, Place, Wal, WalKind, now_ms};
 use flush::Flush;
+use turns::Turn;
+pub(crate) use turns::Turns;
 
 /// Of all that is queued, being stored or being committed.
 const MAX_PENDING_BYTES: u32 = 128 << 20;
@@ -71,6 +74,7 @@ struct Waiter {
     batches: usize,
     receipt: oneshot::Sender<Result<u64, Error>>,
     _room: Room,
+    _turn: Option<Turn>,
 }
 
 /// A share of [`MAX_PENDING_BYTES`].
@@ -109,7 +113,7 @@ impl Lane {
         let ((gathered, to_store), (stored, to_commit)) = (mpsc::channel(in_flight), mpsc::channel(in_flight));
         let store = match kind {
             WalKind::Objects => tokio::spawn(objects::store(parts.meta.clone(), wal.clone(), to_store, stored)),
-            WalKind::Bookies => tokio::spawn(bookies::store(parts.clone(), to_store, stored)),
+            WalKind::Bookies => tokio::spawn(bookies::store(parts.clone(), wal.clone(), to_store, stored)),
         };
         let counters = [&metrics.flushes, &metrics.flushed_bytes].map(|it| it.with_label_values(&label));
         let gather = tokio::spawn(gather(queued, gathered, interval, config.flush_bytes, in_flight));
@@ -122,12 +126,12 @@ impl Lane {
         }
     }
 
-    pub async fn queue(&self, log: LogId, records: Checked, origin: Origin) -> Receipt {
+    pub async fn queue(&self, log: LogId, records: Checked, origin: Origin, turn: Option<Turn>) -> Receipt {
         let (batches, (receipt, answer)) = (records.batches.len(), oneshot::channel());
         let size = records.size() + batches * BATCH_BYTES;
         if let Ok(permit) = self.room.clone().acquire_many_owned(size as u32).await {
             self.pending_bytes.add(size as i64);
-            let waiter = Waiter { batches, receipt, _room: Room(permit, self.pending_bytes.clone()) };
+            let waiter = Waiter { batches, receipt, _room: Room(permit, self.pending_bytes.clone()), _turn: turn };
             _ = self.requests.send(Request { log, records, origin, arrived: Instant::now(), waiter }).await;
         }
         Receipt(answer)

@@ -8,7 +8,7 @@ use rand::{Rng, SeedableRng};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::rig::*;
-use crate::{Error, Settings, keys};
+use crate::{Error, Settings, Topic, keys};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -210,4 +210,31 @@ async fn faults_lose_repeat_and_reorder_nothing() {
             assert_eq!(own, Vec::from_iter(0..30), "seed {seed}");
         }
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_change_of_wal_keeps_a_producers_sequence_and_holds_up_no_other() {
+    let rig = Rig::start().await;
+    let a = rig.broker("a").await;
+    let before = create(&a, "t", 1, &[]).await;
+    let mut after = Topic::clone(&before);
+    after.settings.set("geminga.wal", Some("bookies")).unwrap();
+    rig.store.away.send_replace(true);
+    let first = a.append(&before, 0, sequenced(7, 0, 0, [1])).await;
+    let other = async {
+        sleep(SECOND).await;
+        let offset = send(&a, &after, sequenced(8, 0, 0, [0])).await;
+        rig.store.away.send_replace(false);
+        offset
+    };
+    assert_eq!(tokio::join!(other, first, send(&a, &after, sequenced(7, 0, 1, [2]))), (Ok(0), Ok(1), Ok(2)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_broker_that_writes_only_to_bookies_names_its_store_before_any_compactor_can() {
+    let rig = Rig::start().await;
+    let a = rig.broker("a").await;
+    send(&a, &*create(&a, "t", 1, &[("geminga.wal", "bookies")]).await, plain([0])).await.unwrap();
+    sleep(SECOND).await;
+    assert!(rig.fake.meta.get(keys::STORE).await.unwrap().is_some());
 }

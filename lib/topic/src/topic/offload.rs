@@ -144,13 +144,18 @@ impl Topic {
             self.log.rest();
         }
         let (meta, orders) = (self.env.meta.clone(), Range::prefix(offload::orders_prefix(&self.name)));
+        let archive = self.env.archive.get().filter(|_| self.may_offload()).cloned();
         let read = async move {
             tokio::time::sleep(pause).await;
-            meta.scan(orders).await
+            if let Some(archive) = archive {
+                archive.check().await?;
+            }
+            Ok(meta.scan(orders).await.ok())
         };
         self.spawn(read, move |topic, stored| {
             let longer = (pause * 2).min(MAX_PAUSE);
-            let Some(stored) = stored.ok().filter(|_| topic.ending.is_none()) else {
+            let stored = stored.map_err(|why: String| topic.offloader.failure = Some((why, topic.now.wall_ms)));
+            let Some(stored) = stored.ok().flatten().filter(|_| topic.ending.is_none()) else {
                 return topic.look_at_orders(longer);
             };
             let txn = topic.settle_orders(&stored);
