@@ -1,16 +1,20 @@
 """Compactors die and stand still under a producer, and tables are in time by default."""
 
 import random
+import shutil
 import time
+from contextlib import closing
 
 import pytest
 from confluent_kafka import TopicPartition
 
 from rig import kafka
+from rig.binary import geminga
 from rig.probes import metrics
-from rig.tables import Tables
+from rig.standalone import Standalone
+from rig.tables import BRISK, FORMATS, Tables
 from rig.waiting import scaled, until
-from test_tables import from_enabling_to_deletion
+from test_tables import COLLECTING, from_enabling_to_deletion, register
 
 pytestmark = pytest.mark.soak
 
@@ -86,3 +90,59 @@ def test_a_record_is_queryable_within_a_minute_by_default(own_server):
             == tables.sql("delta", "select count(*) from t")
             == [(count,)]
         )
+
+
+@pytest.mark.parametrize("store", ["directory", "s3"])
+def test_schemas_change_and_retention_runs_between_kills(store, request, tmp_path):
+    s3, chance = request.getfixturevalue("s3") if store == "s3" else None, random.Random(2)
+    with closing(Standalone(tmp_path, *BRISK, *COLLECTING, *(s3.flags if s3 else []))) as server:
+        server.wait()
+        bootstrap, fields, sent = server.kafka_bootstrap, [], []
+        topic = kafka.create_topic(bootstrap, config={"retention.bytes": "20000"})
+        tables = Tables(server, topic, s3).enable()
+        for version in range(8):
+            fields.append({"name": f"f{version}", "type": "string", "default": ""})
+            encode = register(server, topic, fields)
+            rows = [{it["name"]: chance.randbytes(8).hex() for it in fields} for _ in range(100)]
+            kafka.produce(bootstrap, topic, [encode(**row) for row in rows])
+            sent += [(encode(**row), *(row.get(f"f{n}") for n in range(8))) for row in rows]
+            time.sleep(chance.random() / 2)
+            server.process.stop()
+            server.start()
+
+        def agree():
+            first = kafka.read(bootstrap, topic, 1)[0].offset()
+            wanted = [(offset, *sent[offset][1:]) for offset in range(first, len(sent))]
+            is_whole = tables.show()["rows"] == len(wanted)
+            columns = ["_offset", *(it["name"] for it in fields)]
+            return is_whole and all(tables.rows(name, *columns) == wanted for name in FORMATS) and first
+
+        first = until("retention has cut the topic, and the tables have the rest", agree)
+        assert [it.value() for it in kafka.read(bootstrap, topic, len(sent) - first)] == [it[0] for it in sent[first:]]
+
+
+def test_retention_by_time_empties_the_topic_and_the_tables(tmp_path):
+    with closing(Standalone(tmp_path, *BRISK, *COLLECTING)) as server:
+        server.wait()
+        topic = kafka.create_topic(server.kafka_bootstrap)
+        tables = Tables(server, topic).enable()
+        tables.until_they_hold(kafka.produce(server.kafka_bootstrap, topic, [b"old"]))
+        geminga("streams", "set", topic, "retention.ms=1", "--admin-url", server.admin_url)
+        tables.until_they_hold([])
+        geminga("streams", "set", topic, "retention.ms=-1", "--admin-url", server.admin_url)
+        tables.until_they_hold(kafka.produce(server.kafka_bootstrap, topic, [b"new"]))
+        assert kafka.read(server.kafka_bootstrap, topic, 1)[0].offset() == 1
+
+
+@pytest.mark.parametrize("lost", ["metadata/v1.metadata.json", "_delta_log/00000000000000000000.json"])
+def test_tables_whose_metadata_is_deleted_are_made_again(tmp_path, lost):
+    with closing(Standalone(tmp_path, *BRISK)) as server:
+        server.wait()
+        topic = kafka.create_topic(server.kafka_bootstrap)
+        tables, sent = Tables(server, topic).enable(), kafka.produce(server.kafka_bootstrap, topic, [b"a"])
+        tables.until_they_hold(sent)
+        server.process.stop()
+        [found] = server.data_dir.glob(f"objects/*/tables/*/{lost}")
+        shutil.rmtree(found.parent)
+        server.start()
+        tables.until_they_hold(sent + kafka.produce(server.kafka_bootstrap, topic, [b"b"]))
