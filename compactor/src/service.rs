@@ -28,7 +28,7 @@ const WAL_CACHE_BYTES: usize = 64 << 20;
 /// Retention and the WAL are for the brokers to collect.
 const NEVER: Duration = Duration::from_secs(1 << 30);
 /// No consumer waits here, so the metastore need not report each append by itself.
-const FOLLOW_PAUSE: Duration = Duration::from_millis(50);
+const FOLLOW_PAUSE: Duration = Duration::from_millis(200);
 
 /// What every part of a node can reach.
 pub(crate) struct Shared {
