@@ -1,6 +1,8 @@
 """Replicated topics: their lag, their largest messages, their ids and their deletion."""
 
 import re
+import shutil
+import signal
 
 import pulsar
 import pytest
@@ -93,3 +95,70 @@ def test_a_deletion_follows_unless_the_other_region_has_a_backlog(world, is_cons
         until("it waits", lambda: "has been deleted in east" in (link_stats(west, topic, "east")["problem"] or ""))
         expect(west.consumer(topic), range(4))
     assert east.admin("GET", f"persistent/{namespace}") == []
+
+
+def test_a_dormant_copy_does_not_count_as_having_read_what_a_region_retains(world):
+    east, west = world.values()
+    namespace = world.new_namespace("east", "west")
+    world.link(namespace, "east", "west")
+    topic = f"persistent://{namespace}/topic"
+    east.consumer(topic, "plain").close()
+    send(west.producer(topic), range(3))
+    until("the subscription has followed", lambda: backlog(west, topic, "plain") is not None)
+    world.disconnect()
+    assert west.request("DELETE", f"{topic}?ifConsumed=true").status_code == 412
+    east.admin("DELETE", topic)
+    until("it is kept", lambda: east.admin("GET", f"../geminga/v1/geo/metadata/{namespace}")["links"][0]["kept"])
+    expect(west.consumer(topic), range(3))
+
+
+def test_a_topic_that_only_receives_is_not_deleted_for_inactivity(world):
+    east, west = world.values()
+    namespace = world.new_namespace("east", "west")
+    world.link(namespace, "east", "west")
+    topic, own = f"persistent://{namespace}/topic", f"persistent://{namespace}/wests-own"
+    east.admin("PUT", topic)
+    until("it has followed", lambda: topic in west.admin("GET", f"persistent/{namespace}"))
+    west.admin("PUT", own)
+    inactive = {"maxInactiveDurationSeconds": 1, "deleteWhileInactive": True}
+    east.admin("POST", f"namespaces/{namespace}/inactiveTopicPolicies", inactive)
+    until("the policy has had its effect", lambda: own not in west.admin("GET", f"persistent/{namespace}"), 120)
+    send(east.producer(topic), range(3))
+    wait_sent(east, topic, "west")
+    expect(west.consumer(topic), range(3))
+
+
+def test_a_region_that_is_restored_from_a_backup_gets_the_messages_that_it_has_lost(world):
+    east, west = world.values()
+    topic, backup = world.new_topic("east", "west"), west.data_dir.with_name("backup")
+    consumer, producer = east.consumer(topic, **REPLICATED), east.producer(topic, batching_enabled=False)
+    send(producer, range(3))
+    wait_sent(east, topic, "west")
+    west.process.stop(signal.SIGTERM)
+    shutil.copytree(west.data_dir, backup)
+    west.start()
+    send(producer, range(3, 8))
+    consumer.acknowledge_cumulative(expect(consumer, range(8))[4])
+    until("the acks have followed", lambda: backlog(west, topic) == 3)
+    west.process.stop(signal.SIGTERM)
+    shutil.rmtree(west.data_dir)
+    backup.rename(west.data_dir)
+    west.start()
+    send(producer, [8])
+    until("it has caught up", lambda: backlog(west, topic) == 4)
+    wait_sent(east, topic, "west")
+    expect(west.consumer(topic, "all"), range(9))
+    expect(west.consumer(topic, **REPLICATED), range(5, 9))
+
+
+def test_an_operator_can_have_a_subscription_follow(world):
+    east, west = world.values()
+    topic = world.new_topic("east", "west")
+    send(east.producer(topic, batching_enabled=False), range(3))
+    start = {"ledgerId": -1, "entryId": -1}
+    east.admin("PUT", f"{topic}/subscription/at-once?replicated=true", start)
+    east.admin("PUT", f"{topic}/subscription/later", start)
+    east.admin("POST", f"{topic}/subscription/later/replicatedSubscriptionStatus", True)
+    for name in ["at-once", "later"]:
+        east.admin("POST", f"{topic}/subscription/{name}/skip/2")
+        until("its progress has followed", lambda name=name: backlog(west, topic, name) == 1)

@@ -158,10 +158,13 @@ impl Shared {
     ) -> Result<Option<Visit>, Error> {
         let Some(slot) = self.slot(name).await? else { return Ok(None) };
         let is_wanted = || slot.is_wanted.load(Ordering::Acquire);
-        if is_wanted() && slot.config.lock().await.inactivity.is_none() {
+        let has_inactivity = slot.config.lock().await.inactivity.is_some();
+        if is_wanted() && !has_inactivity {
             return Ok(None);
         }
-        let visit = slot.handle.visit().await?;
+        // Once deleted here, it would refuse that region's messages.
+        let is_spared = has_inactivity && self.was_made_elsewhere(name).await?;
+        let visit = if is_spared { slot.handle.visit_sparing().await? } else { slot.handle.visit().await? };
         let mut rests = self.topics.rests.lock();
         if let (Visit::RestsUntil(until_ms), false) = (visit, is_wanted()) {
             rests.insert(name.clone(), rest(until_ms));

@@ -88,12 +88,21 @@ impl Shared {
         if self.catalog.is_partition(topic) {
             return Ok(false);
         }
+        // If it was there at the last look, its deletion is about to be noticed.
+        Ok(self.existence(topic).await?.is_some_and(|entry| entry.fact.value.is_none() || entry.seen.is_some()))
+    }
+
+    /// Whether the word that a topic exists is another region's.
+    pub(crate) async fn was_made_elsewhere(&self, topic: &TopicName) -> Result<bool, geminga_meta::Error> {
+        let fact = self.existence(topic).await?.map(|entry| entry.fact);
+        Ok(fact.is_some_and(|fact| fact.value.is_some() && fact.stamp.region != self.catalog.region()))
+    }
+
+    async fn existence(&self, topic: &TopicName) -> Result<Option<Entry>, geminga_meta::Error> {
         let whole = topic.as_partition().map_or_else(|| topic.clone(), |(parent, _)| parent);
         let item = Item::new(&format!("{}/{}", whole.domain().as_str(), whole.local()), Part::Exists);
         let key = format!("{}{}", records::follow_items_prefix(topic.namespace().as_str()), digest(&item));
-        let entry = self.meta.get(&key).await?.as_ref().map(decode::<Entry>).transpose()?;
-        // If it was there at the last look, its deletion is about to be noticed.
-        Ok(entry.is_some_and(|entry| entry.fact.value.is_none() || entry.seen.is_some()))
+        self.meta.get(&key).await?.as_ref().map(decode).transpose()
     }
 
     /// The book, with this region's latest changes in it. Those are not stored yet.

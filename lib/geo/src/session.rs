@@ -144,7 +144,7 @@ impl<H: Home> Sender<'_, H> {
             let bytes = self.size_bytes(&draft.parcel)?;
             room.iter_mut().for_each(|room| drop(room.split(PARCEL_BYTES.saturating_sub(bytes))));
             if is_sent || has_moved {
-                place.send(Flight { sequence_id: is_sent.then_some(sequence_id), sent: draft.sent, _room: room });
+                place.send(Flight { sequence_id: is_sent.then_some(sequence_id), sent: draft.receipt(), _room: room });
             } else {
                 drop((place, room));
             }

@@ -90,7 +90,12 @@ impl TopicHandle {
 
     /// Has the topic do its upkeep now. Only for a topic whose last owner's clients have had time to come back.
     pub async fn visit(&self) -> Result<Visit, Error> {
-        self.call(Topic::visit).await
+        self.call(|topic, reply| topic.visit(false, reply)).await
+    }
+
+    /// As [`Self::visit`], for a topic that is not to be deleted for inactivity.
+    pub async fn visit_sparing(&self) -> Result<Visit, Error> {
+        self.call(|topic, reply| topic.visit(true, reply)).await
     }
 
     /// The work that the topic has done since this was last asked: entries in and out, and more for large ones.

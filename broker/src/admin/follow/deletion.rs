@@ -50,7 +50,7 @@ fn at_stake(stats: &Value, policies: &Policies) -> Option<String> {
         Some(format!("it has messages that have not been sent to {region}"))
     } else if has_any(&stats["publishers"]) || each("subscriptions").any(|(_, it)| has_any(&it["consumers"])) {
         Some("it has connected producers or consumers".into())
-    } else if is_retained(policies) && count(&stats["storageSize"]) > 0 && each("subscriptions").next().is_none() {
+    } else if is_retained(policies) && count(&stats["storageSize"]) > 0 && in_use.clone().next().is_none() {
         Some("it retains messages that no subscription has read".into())
     } else if policies.get(&keys::INACTIVE_TOPICS).is_some_and(|it| it.delete_while_inactive) {
         // The other copy may only have been idle.

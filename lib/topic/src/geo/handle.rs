@@ -44,9 +44,18 @@ pub struct Sent {
     pub(crate) cost: [u64; 2],
     /// How many parcels with news of subscriptions are saved once it has its receipt.
     pub(crate) saved: u64,
+    /// How many of those the remote has had by then.
+    pub(crate) said: u64,
+    /// One more than the last ordinal that it carries, if it has any.
+    pub(crate) delivered: u64,
 }
 
 impl Draft {
+    /// What the receipt of the parcel stands for, once entries that are not for the remote have been left out.
+    pub fn receipt(&self) -> Sent {
+        Sent { delivered: self.parcel.replicas.last().map_or(0, |last| last.ordinal + 1), ..self.sent }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.parcel.replicas.is_empty() && !self.parcel.has_news() && !self.parcel.wants_save
     }

@@ -1,6 +1,6 @@
 //! What one remote region has been sent and told.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -31,6 +31,8 @@ struct Told {
     acked: RangeSet,
     /// The cursor's version, if `acked` has all of that.
     version: Option<u64>,
+    /// For each parcel without a receipt: its place in [`Link::said`], and how many acks it has.
+    on_the_way: VecDeque<(u64, u64)>,
 }
 
 #[derive(Clone, Copy)]
@@ -55,8 +57,9 @@ pub(crate) struct Link {
     pub oldest_ms: Option<u64>,
     pub out: Rate,
     pub expired: Rate,
-    /// How many parcels have had news of subscriptions, and how many of those the remote has saved.
+    /// How many parcels have had news of subscriptions, and how many of those the remote has received, and saved.
     pub said: u64,
+    pub heard: u64,
     pub saved: u64,
     told: BTreeMap<Arc<str>, Told>,
     told_deleted: BTreeMap<String, u64>,
@@ -76,6 +79,7 @@ impl Link {
             out: Rate::new(now),
             expired: Rate::new(now),
             said: 0,
+            heard: 0,
             saved: 0,
             told: BTreeMap::new(),
             told_deleted: BTreeMap::new(),
@@ -94,7 +98,8 @@ impl Link {
             if head.is_replicated {
                 subscription.cursor.all_acked().for_each(|run| acked.insert_run(run, |_| {}));
             }
-            self.told.insert(name.clone(), Told { key: subscription.key, head, acked, version });
+            let on_the_way = VecDeque::new();
+            self.told.insert(name.clone(), Told { key: subscription.key, head, acked, version, on_the_way });
         }
     }
 
@@ -122,6 +127,13 @@ impl Link {
         })
     }
 
+    /// How many acks the remote may lack: those that it has not been told, and those without a receipt.
+    pub fn unconfirmed(&self, subscription: &Subscription) -> u64 {
+        let sent = self.told_of(subscription).into_iter().flat_map(|told| &told.on_the_way);
+        let on_the_way = sent.filter(|&&(said, _)| said > self.heard).map(|&(_, count)| count);
+        self.untold(subscription).map(|run| run.end - run.start).chain(on_the_way).sum()
+    }
+
     /// Adds news, and returns whether that has taken all the room.
     pub fn tell(&mut self, parcel: &mut Parcel, geo: &Geo, all: &Subscriptions, room: Room, now_ms: u64) -> bool {
         let Room { mut bytes, sent } = room;
@@ -141,17 +153,19 @@ impl Link {
             let (head, key) = (self.head(subscription, now_ms), subscription.key);
             let (acked, runs, is_whole) = self.name_untold(subscription, geo, Room { bytes, sent });
             let is_known = self.told_of(subscription).is_some();
-            let told = self.told.remove(name).filter(|_| is_known);
+            let (told, count) = (self.told.remove(name).filter(|_| is_known), acked.iter().map(|it| it.count).sum());
             if !acked.is_empty() || told.as_ref().is_none_or(|told| told.head != head) {
                 let start = if head.is_replicated { geo.start_of(subscription) } else { BTreeMap::new() };
                 let weight_bytes = head.encoded_len() + (acked.len() + start.len()) * STRETCH_BYTES;
                 bytes = bytes.saturating_sub(weight_bytes);
                 parcel.progress.push(Progress { acked, start, ..head.clone() });
             }
-            let mut acked = told.map(|told| told.acked).unwrap_or_default();
+            let (mut acked, mut on_the_way) = told.map(|told| (told.acked, told.on_the_way)).unwrap_or_default();
+            on_the_way.retain(|&(said, _)| said > self.heard);
+            on_the_way.extend((count > 0).then_some((self.said + 1, count)));
             runs.into_iter().filter(|run| !run.is_empty()).for_each(|run| acked.insert_run(run, |_| {}));
             let version = is_whole.then(|| subscription.cursor.version());
-            self.told.insert(name.clone(), Told { key, head, acked, version });
+            self.told.insert(name.clone(), Told { key, head, acked, version, on_the_way });
         }
         if std::mem::replace(&mut self.told_era, geo.record.era) != geo.record.era {
             (parcel.era, parcel.clock_ms, parcel.generation) = (geo.record.era, now_ms, geo.record.generation);

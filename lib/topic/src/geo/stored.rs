@@ -57,6 +57,9 @@ pub(crate) struct LinkRecord {
     pub far_origin: u64,
     #[prost(uint64, tag = "4")]
     pub far_generation: u64,
+    /// One more than the last ordinal that the remote is known to have stored.
+    #[prost(uint64, tag = "5")]
+    pub delivered: u64,
 }
 
 /// How a durable subscription of a linked topic stands to its copies. It is part of the cursor's record.
@@ -81,6 +84,9 @@ pub(crate) struct Following {
     pub told_start: BTreeMap<u64, u64>,
     #[prost(btree_map = "uint64, uint64", tag = "6")]
     pub awaited_start: BTreeMap<u64, u64>,
+    /// It followed a subscription that has been deleted, so its acks say nothing of a later one of that name.
+    #[prost(bool, tag = "8")]
+    pub is_kept: bool,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -7,7 +7,7 @@ use prost::Message;
 use rand::prelude::*;
 
 use super::rig::*;
-use crate::{BacklogQuota, Hello, QuotaAction, Replication, Retention};
+use crate::{BacklogQuota, Hello, Inactivity, QuotaAction, Replication, Retention, Visit};
 
 const NAMES: [&str; 3] = ["east", "west", "north"];
 /// A message's number is its region's times this, and its place there.
@@ -42,7 +42,7 @@ async fn carry(rigs: &[Rig], from: usize, to: usize, cut: Option<usize>) -> Resu
         far.send_raw(&join(&MessageMetadata::default(), &draft.parcel.encode_to_vec())).await;
         if cut.is_none() {
             assert!(matches!(far.next().await, Some(Command::SendReceipt(_))));
-            link.confirm(draft.sent).await?;
+            link.confirm(draft.receipt()).await?;
         }
     }
     far.close().await;
@@ -314,4 +314,102 @@ async fn many_attachments_in_one_region_restart_no_consumer_of_another_and_an_in
     assert_eq!(steady.next().await, None);
     rigs[1].ask_producer("p", |it| it.initial_subscription_name = Some("busy".into())).await.next().await;
     assert!(!rigs[1].topic.stats(false).await.unwrap().subscriptions["busy"].is_dormant);
+}
+
+/// East's "s" has been moved, has acknowledged 0 to 2 of five, and is deleted there. West keeps its copy.
+async fn with_kept_copy() -> Vec<Rig> {
+    let rigs = regions(2).await;
+    publish(&rigs[0], 0..5).await;
+    consume(&rigs[0], |_| false).await;
+    rigs[0].topic.reset_subscription("s".into(), Position::At(MessageId::EARLIEST)).await.unwrap();
+    consume(&rigs[0], |number| number < 3).await;
+    carry_all(&rigs).await;
+    rigs[0].topic.delete_subscription("s".into(), false).await.unwrap();
+    carry_all(&rigs).await;
+    assert_eq!(rigs[1].backlog("s").await, 2);
+    rigs
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_subscription_that_is_made_again_inherits_no_acks_and_takes_no_backlog_from_a_kept_copy() {
+    for (start, in_east, in_west) in [(MessageId::EARLIEST, 0..5, 0..5), (MessageId::LATEST, 5..5, 3..5)] {
+        let rigs = with_kept_copy().await;
+        rigs[0].topic.create_subscription("s".into(), Position::At(start), [].into()).await.unwrap();
+        rigs[0].topic.set_replicated("s".into(), true).await.unwrap();
+        carry_all(&rigs).await;
+        assert_eq!(consume(&rigs[1], |_| false).await, Vec::from_iter(in_west));
+        carry_all(&rigs).await;
+        assert_eq!(consume(&rigs[0], |_| false).await, Vec::from_iter(in_east));
+        consume(&rigs[1], |_| true).await;
+        carry_all(&rigs).await;
+        assert_eq!(rigs[0].backlog("s").await, 0, "the two follow each other again");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn nor_if_the_kept_copy_is_in_use_before_it_hears_of_the_new_one() {
+    let mut rigs = with_kept_copy().await;
+    let mut plain = rigs[1].consumer("s", SubType::Shared).await;
+    let last = plain.messages().await[1].id;
+    plain.ack([last]).await;
+    plain.close().await;
+    rigs[1].reload().await;
+    consume(&rigs[0], |_| false).await;
+    assert_eq!(consume(&rigs[1], |number| number == 3).await, [3, 4]);
+    carry_all(&rigs).await;
+    assert_eq!(consume(&rigs[0], |_| false).await, [0, 1, 2, 4]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_subscription_of_a_regions_own_is_left_alone_when_its_namesake_is_made_again() {
+    let rigs = regions(2).await;
+    let _own = rigs[1].consumer("s", SubType::Shared).await;
+    publish(&rigs[0], 0..3).await;
+    sleep(SECOND).await;
+    for _ in 0..2 {
+        consume(&rigs[0], |_| true).await;
+        carry_all(&rigs).await;
+        assert_eq!(rigs[1].backlog("s").await, 3);
+        rigs[0].topic.delete_subscription("s".into(), false).await.unwrap();
+        carry_all(&rigs).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_topic_that_has_been_fed_is_not_deleted_for_inactivity() {
+    let mut rigs = regions(2).await;
+    let inactivity = Some(Inactivity { after: SECOND, with_caught_up_subscriptions: true });
+    rigs[1].configure(|it| (it.replication.remotes, it.retention) = (Vec::new(), Retention::NONE)).await;
+    rigs[1].configure(|it| it.inactivity = inactivity).await;
+    publish(&rigs[0], 0..1).await;
+    carry(&rigs, 0, 1, None).await.unwrap();
+    sleep(20 * SECOND).await;
+    assert_ne!(rigs[1].topic.visit().await.unwrap(), Visit::Deleted);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_region_that_has_lost_its_data_is_sent_what_is_retained_again() {
+    let mut rigs = regions(2).await;
+    publish(&rigs[0], 0..5).await;
+    consume(&rigs[0], |number| number == 1).await;
+    carry_all(&rigs).await;
+    rigs[0].reload().await;
+    sleep(SECOND).await;
+    rigs[1] = regions(2).await.remove(1);
+    carry_all(&rigs).await;
+    assert_eq!((rigs[1].read_all().await, consume(&rigs[1], |_| false).await), (vec![0, 1, 2, 3, 4], vec![0, 2, 3, 4]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn acks_count_as_unsent_until_their_receipt() {
+    let rigs = regions(2).await;
+    publish(&rigs[0], 0..5).await;
+    consume(&rigs[0], |number| number == 0).await;
+    carry_all(&rigs).await;
+    let unsent = async || rigs[0].topic.stats(false).await.unwrap().replication["west"].unsent_acks.get("s").copied();
+    consume(&rigs[0], |number| number < 4).await;
+    carry(&rigs, 0, 1, Some(1)).await.unwrap();
+    assert_eq!(unsent().await, Some(3));
+    carry_all(&rigs).await;
+    assert_eq!(unsent().await, None);
 }

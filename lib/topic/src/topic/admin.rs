@@ -196,7 +196,7 @@ impl Topic {
         let (start, end) = (self.log.segments.start().entries, self.log.accepted().entries);
         let mut holding = self.subscriptions.values().filter(|it| it.holds_backlog());
         let is_unconsumed = holding.any(|it| it.cursor.backlog(end) > it.cursor.unacked_below(start))
-            || is_retained && self.subscriptions.is_empty() && end > start;
+            || is_retained && self.subscriptions.values().all(|it| it.following.is_dormant) && end > start;
         if is_unconsumed && self.is_persistent() && self.ending.is_none() {
             _ = reply.send(Err(Error::refused(ServerError::ConsumerBusy, "Topic has unconsumed messages")));
         } else {

@@ -25,28 +25,29 @@ pub enum Visit {
 }
 
 impl Topic {
-    pub(crate) fn visit(&mut self, reply: oneshot::Sender<Result<Visit, Error>>) {
+    pub(crate) fn visit(&mut self, is_spared: bool, reply: oneshot::Sender<Result<Visit, Error>>) {
         self.upkeep.is_visited = true;
         self.keep_up();
-        self.finish_visit(reply);
+        self.finish_visit(is_spared, reply);
     }
 
-    fn finish_visit(&mut self, reply: oneshot::Sender<Result<Visit, Error>>) {
+    fn finish_visit(&mut self, is_spared: bool, reply: oneshot::Sender<Result<Visit, Error>>) {
         if self.upkeep.is_searching() || self.tracer.book.is_changing() {
-            return self.spawn(tokio::time::sleep(RECHECK_INTERVAL), |topic, ()| topic.finish_visit(reply));
+            return self
+                .spawn(tokio::time::sleep(RECHECK_INTERVAL), move |topic, ()| topic.finish_visit(is_spared, reply));
         }
         if self.is_compacting() || self.is_compaction_due() || self.is_replicating() || self.is_offloading() {
             return drop(reply.send(Ok(Visit::Busy)));
         }
-        self.after_save(None, |topic| {
-            if topic.ending.is_none() && topic.inactive_at_ms().is_some_and(|at_ms| at_ms <= topic.now.wall_ms) {
+        self.after_save(None, move |topic| {
+            let inactive_at_ms = topic.inactive_at_ms().filter(|_| !is_spared);
+            if topic.ending.is_none() && inactive_at_ms.is_some_and(|at_ms| at_ms <= topic.now.wall_ms) {
                 topic.ending = Some(Ending::Delete(
                     Txn::new(),
                     Box::new(|result| _ = reply.send(result.map(|()| Visit::Deleted))),
                 ));
             } else {
-                let times =
-                    [topic.inactive_at_ms(), topic.trim_at_ms(), topic.expiry_at_ms(), topic.trace_trim_at_ms()];
+                let times = [inactive_at_ms, topic.trim_at_ms(), topic.expiry_at_ms(), topic.trace_trim_at_ms()];
                 let next_ms = times.into_iter().flatten().chain(topic.offload_at_ms()).min();
                 _ = reply.send(Ok(Visit::RestsUntil(next_ms.unwrap_or(u64::MAX).max(topic.now.wall_ms + MIN_REST_MS))));
             }
@@ -57,7 +58,7 @@ impl Topic {
     fn inactive_at_ms(&self) -> Option<u64> {
         let policy =
             self.config.inactivity.filter(|_| !self.has_clients() && self.pending.is_empty() && !self.keeps_keys())?;
-        self.geo.links.is_empty().then_some(())?;
+        (self.geo.links.is_empty() && self.geo.record.marks.is_empty()).then_some(())?;
         let (end, retention) = (self.log.segments.end(), self.config.retention);
         let is_spent = |cursor_backlog: u64| policy.with_caught_up_subscriptions && cursor_backlog == 0;
         self.subscriptions

@@ -6,7 +6,7 @@ use geminga_trace::Kind;
 
 use super::Topic;
 use crate::geo::wire::{Deletion, Progress, Stretch};
-use crate::geo::{Following, Geo};
+use crate::geo::{Following, Geo, Link};
 use crate::log::Segments;
 use crate::subscription::Subscription;
 use crate::trace::{Notes, Who};
@@ -68,7 +68,7 @@ impl Topic {
             }
             Some(kept) => {
                 tracing::warn!("{}: {name:?} was deleted in another region, and is kept since it is in use", self.name);
-                kept.following.is_replicated = false;
+                kept.following.is_kept |= std::mem::take(&mut kept.following.is_replicated);
                 kept.cursor.touch();
             }
             None => {}
@@ -94,6 +94,9 @@ impl Topic {
         if !self.subscriptions.contains_key(name.as_str()) {
             self.insert_subscription(&name, first, true, properties.clone())?;
             self.subscription(&name)?.following = Following { is_dormant: true, born, ..Following::default() };
+        }
+        if is_replicated && self.subscription(&name)?.following.is_kept {
+            self.rejoin(&name, born, moved, &start)?;
         }
         let subscription = self.subscription(&name)?;
         let Following { is_dormant, is_replicated: was_replicated, moved: last_moved, .. } = subscription.following;
@@ -124,6 +127,25 @@ impl Topic {
         Ok(())
     }
 
+    /// Makes a kept copy that of a new subscription of its name. It has the backlog of both.
+    fn rejoin(&mut self, name: &str, born: u64, moved: u64, start: &BTreeMap<u64, u64>) -> Result<(), Error> {
+        let unconsumed = self.subscription(name)?.cursor.floor();
+        self.geo.hear_era(moved, self.now.wall_ms);
+        self.restart_copy(name, moved, start.clone())?;
+        let floor = self.subscription(name)?.cursor.floor().min(unconsumed);
+        self.start_afresh(name, Following { is_replicated: true, born, moved, ..Following::default() }, floor)
+    }
+
+    /// Leaves a kept copy no acks to tell.
+    pub(super) fn start_afresh(&mut self, name: &str, following: Following, floor: Index) -> Result<(), Error> {
+        self.dismiss_consumers(name);
+        let copy = self.subscription(name)?;
+        copy.reset(floor);
+        copy.following = Following { start: Some(floor), ..following };
+        self.geo.links.values_mut().for_each(Link::forget_told);
+        Ok(())
+    }
+
     /// Puts a copy where its subscription was made, or has been moved to.
     fn restart_copy(&mut self, name: &str, moved: u64, start: BTreeMap<u64, u64>) -> Result<(), Error> {
         self.dismiss_consumers(name);
@@ -140,6 +162,7 @@ impl Topic {
         copy.following = Following {
             is_replicated: true,
             is_dormant: false,
+            is_kept: false,
             born,
             moved,
             start: floor,

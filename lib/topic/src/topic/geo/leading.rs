@@ -9,13 +9,13 @@ impl Topic {
     /// Stamps a durable subscription that has just been made here, or with `is_move` moved.
     pub(in crate::topic) fn stamp(&mut self, name: &str, is_move: bool) {
         let Some(subscription) = self.subscriptions.get_mut(name).filter(|it| it.durable) else { return };
-        let Following { is_replicated, born, start, .. } = subscription.following;
+        let Following { is_replicated, is_kept, born, start, .. } = subscription.following;
         if !self.geo.is_linked() && start.is_none() {
             return;
         }
         let era = if self.geo.is_linked() { self.geo.next_era(self.now.wall_ms) } else { 0 };
         let ((born, moved), start) = (if is_move { (born, era) } else { (era, 0) }, Some(subscription.cursor.floor()));
-        subscription.following = Following { is_replicated, born, moved, start, ..Following::default() };
+        subscription.following = Following { is_replicated, is_kept, born, moved, start, ..Following::default() };
     }
 
     /// Makes a dormant copy a subscription of this region, which keeps its backlog.
@@ -52,11 +52,15 @@ impl Topic {
             return Ok(());
         }
         self.wake(name);
-        let is_revived = is_replicated && self.geo.is_deleted(name, born);
+        let (is_kept, floor) = self.subscription(name).map(|it| (it.following.is_kept, it.cursor.floor()))?;
+        if is_kept {
+            self.start_afresh(name, Following::default(), floor)?;
+        }
+        let is_revived = is_kept || (is_replicated && self.geo.is_deleted(name, born));
         let born = if is_revived { self.geo.next_era(self.now.wall_ms) } else { born };
         let subscription = self.subscription(name)?;
         // If it is not known where it started, none of its past counts as acknowledged for one that is in use elsewhere.
-        let start = subscription.following.start.or(Some(subscription.cursor.floor()));
+        let start = subscription.following.start.or(Some(floor));
         subscription.following = Following { is_replicated, born, start, ..subscription.following.clone() };
         subscription.cursor.touch();
         if is_replicated {

@@ -6,6 +6,7 @@ use tokio::sync::Notify;
 
 use super::Topic;
 use crate::client::ClientKey;
+use crate::geo::wire::Stretch;
 use crate::geo::{Link, Room};
 use crate::log::View;
 use crate::{Draft, Entry, Error, Hello, Index, Limit, Sent};
@@ -61,9 +62,11 @@ impl Topic {
             tracing::warn!("{}: {remote} has messages from it that it does not know: it takes a new name", self.name);
             self.geo.take_origin(cluster_number, self.now.wall_ms, true);
             self.geo.links.values_mut().for_each(Link::forget_told);
+            self.geo.links.values_mut().for_each(|link| link.record.delivered = 0);
             self.subscriptions.keys().cloned().collect::<Vec<_>>().iter().for_each(|name| self.dismiss_consumers(name));
         }
         self.check_origin(remote)?;
+        self.go_back_for_lost(remote, answer.mark.map_or(0, |mark| mark.next))?;
         let link = self.link(remote)?;
         let far = (answer.origin, answer.generation);
         if link.saved != link.said || (link.record.far_origin, link.record.far_generation) != far {
@@ -72,6 +75,20 @@ impl Topic {
         (link.record.far_origin, link.record.far_generation) = far;
         (link.is_connected, link.problem) = (true, answer.obstacle.clone());
         Ok(link.record.floor.unwrap_or(0))
+    }
+
+    /// A remote that has been rebuilt or restored lacks entries that it had, and is sent those that are retained.
+    fn go_back_for_lost(&mut self, remote: &str, next: u64) -> Result<(), Error> {
+        let origin = self.geo.record.origin;
+        let found = self.geo.lineage.find(Stretch { origin, first: next, count: 1 }, origin);
+        let first = found.first().map_or(0, |run| run.start).max(self.log.segments.start().entries);
+        let link = self.link(remote)?;
+        if std::mem::replace(&mut link.record.delivered, next) > next {
+            (link.record.floor, link.oldest_ms) = (link.record.floor.map(|floor| floor.min(first)), None);
+            link.forget_told();
+            tracing::warn!("{}: {remote} has lost messages from it, and is sent them again", self.name);
+        }
+        Ok(())
     }
 
     pub(crate) fn read_for_link(&mut self, remote: &str, from: Index, max_bytes: usize) -> Result<Reading, Error> {
@@ -111,6 +128,7 @@ impl Topic {
         let (remote, mut link) = self.geo.links.remove_entry(remote).ok_or(Error::Unloading)?;
         let (parcel, sent) = (&mut draft.parcel, draft.sent.through);
         draft.is_full |= link.tell(parcel, &self.geo, &self.subscriptions, Room { bytes, sent }, self.now.wall_ms);
+        draft.sent.said = link.said;
         if settle && link.saved != link.said && !draft.parcel.has_news() {
             (draft.parcel.wants_save, draft.sent.saved) = (true, link.said);
         }
@@ -120,8 +138,10 @@ impl Topic {
 
     pub(crate) fn confirm_sent(&mut self, remote: &str, sent: Sent) -> Result<(), Error> {
         let (now, next_ms) = (self.now.instant, self.tail.get(sent.through).map(Entry::stored_ms));
+        let delivered = self.check_origin(remote).map_or(0, |()| sent.delivered);
         let link = self.link(remote)?;
-        link.saved = link.saved.max(sent.saved);
+        (link.heard, link.saved) = (link.heard.max(sent.said), link.saved.max(sent.saved));
+        link.record.delivered = link.record.delivered.max(delivered);
         link.out.record(sent.cost[0], sent.cost[1], now);
         if link.record.floor.is_some_and(|floor| floor < sent.through) {
             link.record.floor = Some(sent.through);

@@ -31,9 +31,7 @@ impl Topic {
         let (floor, end) = (link.record.floor.unwrap_or(0), segments.end().entries);
         let bytes = u128::from(segments.estimate_bytes_from(floor)) * u128::from(backlog);
         let oldest_ms = link.oldest_ms.filter(|_| backlog > 0).unwrap_or(self.now.wall_ms);
-        let untold = self.subscriptions.iter().map(|(name, subscription)| {
-            (name.to_string(), link.untold(subscription).map(|run| run.end - run.start).sum::<u64>())
-        });
+        let untold = self.subscriptions.iter().map(|(name, it)| (name.to_string(), link.unconfirmed(it)));
         ReplicationStats {
             connected: link.is_connected || link.problem.is_none(),
             replication_backlog: backlog,
