@@ -3,6 +3,7 @@
 import itertools
 import random
 import re
+import shutil
 import time
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -20,7 +21,7 @@ from rig.waiting import scaled, until
 
 pytestmark = [pytest.mark.bench, pytest.mark.timeout(1800)]
 
-PARTITIONS = 4
+PARTITIONS, REPLAYS = 4, 3
 # Nothing is compacted under these.
 IDLE = ["--compaction-interval", "24h", "--compaction-file-size", "1GiB"]
 WORKING = ["--compaction-interval", "1s", "--compaction-workers", "1"]
@@ -62,6 +63,14 @@ def replay(server, count):
         return time.monotonic() - began, cpu_seconds(server.process.child.pid) - cpu
 
 
+def median_replay(folder, ports, count):
+    runs = []
+    for _ in range(REPLAYS):
+        with started(folder, ports, IDLE) as server:
+            runs.append(replay(server, count))
+    return sorted(runs)[REPLAYS // 2]
+
+
 @pytest.fixture(scope="module", params=["bytes", "avro", "json", "protobuf"])
 def measured(request, tmp_path_factory):
     folder, ports, count = tmp_path_factory.mktemp(request.param), spare_ports(2), scaled(400_000)
@@ -73,17 +82,16 @@ def measured(request, tmp_path_factory):
             producer.produce("t", value, partition=number % PARTITIONS)
         assert producer.flush(300) == 0
     figures = {"kind": request.param, "mb": sum(map(len, values)) / 1e6}
-    with started(folder, ports, IDLE) as server:
-        figures["wal"] = replay(server, count)
-        assert not list(folder.rglob("*.parquet"))
+    figures["wal"] = median_replay(folder, ports, count)
+    assert not list(folder.rglob("*.parquet"))
     with started(folder, ports, WORKING) as server:
         tables = Tables(server, "t").enable("iceberg")
         until("all is in the table", lambda: time.sleep(0.2) or tables.show()["rows"] == count, 600)
         status = Path(f"/proc/{server.process.child.pid}/status").read_text()
         figures["cpu"], figures["stored_mb"] = cpu_seconds(server.process.child.pid), tables.show()["bytes"] / 1e6
         figures["peak_mb"] = int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1e3
-    with started(folder, ports, IDLE) as server:
-        figures["parquet"] = replay(server, count)
+    figures["parquet"] = median_replay(folder, ports, count)
+    shutil.rmtree(server.data_dir)
     return figures
 
 
