@@ -3,6 +3,7 @@
 //! The topic decides what there is to send, and keeps the cursor. A replicator only connects, sends and reports, so it
 //! can be stopped at any point. It holds no copy of what is in flight: after a break it reads that again.
 
+mod ahead;
 mod session;
 
 use std::sync::Arc;
@@ -32,11 +33,15 @@ pub trait Home: Sync {
 
 /// The room that one region's replicators share.
 #[derive(Clone)]
-pub struct Window(Arc<Semaphore>);
+pub struct Window {
+    bytes: Arc<Semaphore>,
+    large_reads: Arc<Semaphore>,
+}
 
 impl Default for Window {
     fn default() -> Self {
-        Self(Arc::new(Semaphore::new(MAX_REGION_BYTES)))
+        let [bytes, large_reads] = [MAX_REGION_BYTES, ahead::MAX_LARGE_READS].map(|it| Arc::new(Semaphore::new(it)));
+        Self { bytes, large_reads }
     }
 }
 

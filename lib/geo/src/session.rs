@@ -8,12 +8,12 @@ use std::time::Duration;
 use bytes::Bytes;
 use geminga_pulsar::client::{Pipe, Receipts};
 use geminga_pulsar::{Passport, replicated};
-use geminga_topic::{Draft, Error, Hello, LinkHandle, Parcel, Replica, Sent};
+use geminga_topic::{Hello, LinkHandle, Parcel, Replica, Sent};
 use prost::Message;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
-use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
+use crate::ahead::Ahead;
 use crate::{End, Home, Replicator};
 
 const PARCEL_BYTES: usize = 1 << 20;
@@ -58,7 +58,7 @@ pub(crate) async fn run<H: Home>(replicator: &Replicator<'_, H>, link: &LinkHand
         region,
         read_bytes,
         news_bytes,
-        ahead: JoinSet::new(),
+        ahead: Ahead::new(link.clone(), read_bytes, replicator.window.large_reads.clone()),
         versions: BTreeMap::new(),
     };
     let recheck = async {
@@ -107,8 +107,7 @@ struct Sender<'a, H> {
     region: String,
     read_bytes: usize,
     news_bytes: usize,
-    /// The read of the entries that follow the last that were given, if one is under way.
-    ahead: JoinSet<Result<Draft, Error>>,
+    ahead: Ahead,
     /// The far end's version for each of ours.
     versions: BTreeMap<Vec<u8>, Bytes>,
 }
@@ -120,10 +119,11 @@ impl<H: Home> Sender<'_, H> {
         let (mut must_settle, mut is_news_owed) = (false, false);
         loop {
             let place = flights.reserve().await.map_err(|_| End("the replicator has stopped".into()))?;
-            let mut room = [take(&own).await?, take(&self.replicator.window.0).await?];
+            let mut room = [take(&own).await?, take(&self.replicator.window.bytes).await?];
             let began = Instant::now();
             let is_free = began >= free_at;
-            let mut draft = self.read(from, is_free && !is_news_owed).await?;
+            let mut draft =
+                if is_free && !is_news_owed { self.ahead.take(from).await? } else { self.ahead.pass(from).await? };
             // An entry that is large goes alone, and the news after it.
             let has_looked = began >= next_look && draft.bytes <= self.read_bytes;
             draft.is_full |= std::mem::replace(&mut is_news_owed, began >= next_look && !has_looked) || is_news_owed;
@@ -164,23 +164,6 @@ impl<H: Home> Sender<'_, H> {
                 sleep_until(began + MIN_INTERVAL).await;
             }
         }
-    }
-
-    /// Behind a backlog, the next entries are read while these are sent.
-    async fn read(&mut self, from: u64, wants_entries: bool) -> Result<Draft, End> {
-        if !wants_entries {
-            self.ahead.shutdown().await;
-            return Ok(self.link.read(from, 0).await?);
-        }
-        let draft = match self.ahead.join_next().await {
-            Some(read) => read.map_err(|cause| End(cause.to_string()))??,
-            None => self.link.read(from, self.read_bytes).await?,
-        };
-        if draft.is_full && draft.pause.is_zero() {
-            let (link, next, max_bytes) = (self.link.clone(), draft.sent.through, self.read_bytes);
-            self.ahead.spawn(async move { link.read(next, max_bytes).await });
-        }
-        Ok(draft)
     }
 
     /// Leaves out the entries that are not for the far end, and gives the rest their origin and its schema versions.

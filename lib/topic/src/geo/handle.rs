@@ -1,5 +1,6 @@
 //! How a replicator gets what its topic has for one remote region, and reports what has arrived.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -60,13 +61,13 @@ impl Draft {
         self.parcel.replicas.is_empty() && !self.parcel.has_news() && !self.parcel.wants_save
     }
 
-    fn fill(&mut self, entries: Vec<Entry>, rate: Option<Limit>, max_bytes: usize) {
+    fn fill(&mut self, entries: &mut VecDeque<Entry>, rate: Option<Limit>, max_bytes: usize) {
         let per_second = rate.map_or([None; 2], |rate| rate.per_second);
-        for entry in entries {
+        while let Some(entry) = entries.pop_front() {
             let bytes = self.bytes + if entry.tally.origin == 0 { entry.weight_bytes() } else { 0 };
             if self.pause >= RATE_SLICE || (bytes > max_bytes && self.bytes > 0) {
                 self.is_full = true;
-                return;
+                return entries.push_front(entry);
             }
             self.bytes = bytes;
             (self.sent.through, self.sent.last_stored_ms) = (entry.index() + 1, entry.stored_ms());
@@ -125,15 +126,29 @@ impl LinkHandle {
 
     /// About `max_bytes` of entries from `from` on; with 0, none.
     pub async fn read(&self, from: Index, max_bytes: usize) -> Result<Draft, Error> {
-        let reading = self.ask(move |topic, remote| topic.read_for_link(remote, from, max_bytes)).await?;
-        let mut draft = Draft { sent: Sent { through: reading.from, ..Sent::default() }, ..Draft::default() };
-        let entries = match reading.view {
-            Some(view) => view.entries(reading.from, max_bytes).await?.into_iter().map(|(_, entry)| entry).collect(),
-            None => reading.entries,
+        Ok(self.read_several(from, max_bytes, 1).await?.swap_remove(0))
+    }
+
+    /// From one to `count` such drafts, which follow one another, for the cost of one read. None follows a pause.
+    pub async fn read_several(&self, from: Index, max_bytes: usize, count: usize) -> Result<Vec<Draft>, Error> {
+        let all_bytes = max_bytes * count;
+        let reading = self.ask(move |topic, remote| topic.read_for_link(remote, from, all_bytes)).await?;
+        let mut entries: VecDeque<_> = match reading.view {
+            Some(view) => view.entries(reading.from, all_bytes).await?.into_iter().map(|(_, entry)| entry).collect(),
+            None => reading.entries.into(),
         };
-        draft.fill(entries, reading.rate, max_bytes);
-        draft.is_full |= max_bytes > 0 && draft.sent.through < reading.end;
-        Ok(draft)
+        let (mut drafts, mut through) = (Vec::new(), reading.from);
+        loop {
+            let mut draft = Draft { sent: Sent { through, ..Sent::default() }, ..Draft::default() };
+            draft.fill(&mut entries, reading.rate, max_bytes);
+            through = draft.sent.through;
+            draft.is_full |= max_bytes > 0 && through < reading.end;
+            let is_last = entries.is_empty() || !draft.pause.is_zero() || drafts.len() + 1 >= count;
+            drafts.push(draft);
+            if is_last {
+                return Ok(drafts);
+            }
+        }
     }
 
     /// Adds about `max_bytes` of news of subscriptions. With `settle` and none of that, it asks for earlier news to be saved.

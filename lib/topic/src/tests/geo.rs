@@ -284,6 +284,9 @@ async fn a_large_entry_has_a_parcel_to_itself() {
         counts.push(draft.parcel.replicas.len());
     }
     assert_eq!(counts, [2, 1, 1]);
+    let at_once = link.read_several(0, 1000, 8).await.unwrap();
+    let cuts = at_once.iter().map(|it| (it.parcel.replicas.len(), it.sent.through, it.is_full));
+    assert_eq!(cuts.collect::<Vec<_>>(), [(2, 2, true), (1, 3, true), (1, 4, false)]);
 }
 
 #[tokio::test(start_paused = true)]
