@@ -1,6 +1,6 @@
 //! Formats a disk, or finds out what it holds after a stop of any kind.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -112,7 +112,7 @@ impl State {
             unsaved: false,
             index,
             surveyed_below: 0,
-            known: BTreeMap::new(),
+            known: HashMap::new(),
             cached_parts: 0,
             tables: Arc::default(),
             surplus: BTreeSet::new(),

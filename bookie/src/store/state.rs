@@ -1,6 +1,6 @@
 //! Everything that the store's lock guards, and the changes to its set of files.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -39,7 +39,7 @@ pub struct State {
     pub index: Locations,
     /// The extents of the ledgers below this are counted in each file's usage.
     pub surveyed_below: u64,
-    pub known: BTreeMap<u64, Known>,
+    pub known: HashMap<u64, Known>,
     /// About how many parts `known` holds.
     pub cached_parts: usize,
     pub tables: Arc<TableCache>,

@@ -64,16 +64,22 @@ impl RangeSet {
 
     /// `changed` is told the start of every run that is made, lengthened or swallowed.
     pub fn insert_run(&mut self, run: Range<Index>, mut changed: impl FnMut(Index)) {
-        let Range { mut start, mut end } = run;
-        if self.next_missing(start) >= end {
+        let Range { start, mut end } = run;
+        if start >= end {
             return;
         }
-        while let Some((&other_start, &other_end)) = self.runs.range(..=end).next_back().filter(|&(_, &to)| to >= start)
+        while let Some((&other_start, other_end)) = self.runs.range_mut(..=end).next_back().filter(|it| *it.1 >= start)
         {
+            if other_start <= start {
+                if end > *other_end {
+                    self.len += end - std::mem::replace(other_end, end);
+                    changed(other_start);
+                }
+                return;
+            }
+            (end, self.len) = (end.max(*other_end), self.len - (*other_end - other_start));
             self.runs.remove(&other_start);
-            self.len -= other_end - other_start;
             changed(other_start);
-            (start, end) = (start.min(other_start), end.max(other_end));
         }
         self.runs.insert(start, end);
         self.len += end - start;
@@ -122,8 +128,11 @@ mod tests {
                     model.retain(|&index| index >= at);
                 } else {
                     let run = at..at + random.random_range(0..5);
-                    set.insert_run(run.clone(), |_| {});
+                    let (before, mut told) = (set.clone(), BTreeSet::new());
+                    set.insert_run(run.clone(), |start| _ = told.insert(start));
                     model.extend(run);
+                    let differs = |start: &Index| before.runs.get(start) != set.runs.get(start);
+                    assert_eq!(told, (0..110).filter(differs).collect(), "seed {seed}");
                 }
                 assert!(set.runs(0..Index::MAX).flatten().eq(model.iter().copied()), "seed {seed}");
                 assert_eq!(set.len(), model.len() as u64, "seed {seed}");

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use super::Subscription;
 use super::dispatch::MAX_HOLE_WEIGHT;
+use super::{Outstanding, Subscription};
 use crate::client::ClientKey;
 use crate::cursor::MAX_ACK_SET_WORDS;
 use crate::env::Now;
@@ -15,6 +15,11 @@ impl Subscription {
             return;
         }
         self.cursor.ack(run.clone());
+        // One entry, which is the usual case, needs no search of a range.
+        if run.end - run.start == 1 {
+            self.redeliveries.remove(&run.start);
+            return self.settle(run.start);
+        }
         while let Some((&index, _)) = self.outstanding.range(run.clone()).next() {
             self.settle(index);
         }
@@ -108,18 +113,23 @@ impl Subscription {
 
     /// Notes that an entry is not outstanding any more.
     pub(super) fn settle(&mut self, index: Index) {
-        self.reduce_outstanding(index, 0);
-        if let Some(hash) = self.outstanding.remove(&index).and_then(|outstanding| outstanding.hash) {
+        let Some(Outstanding { consumer, messages, hash }) = self.outstanding.remove(&index) else { return };
+        self.reduce_unacked(consumer, messages);
+        if let Some(hash) = hash {
             self.keys.release(hash, &mut self.replay);
         }
     }
 
     fn reduce_outstanding(&mut self, index: Index, left: u32) {
         let Some(outstanding) = self.outstanding.get_mut(&index) else { return };
-        let done = outstanding.messages.saturating_sub(left);
+        let (consumer, done) = (outstanding.consumer, outstanding.messages.saturating_sub(left));
         outstanding.messages -= done;
+        self.reduce_unacked(consumer, done);
+    }
+
+    fn reduce_unacked(&mut self, consumer: ClientKey, done: u32) {
         self.unacked -= u64::from(done);
-        if let Some(consumer) = self.consumers.get_mut(&outstanding.consumer) {
+        if let Some(consumer) = self.consumers.get_mut(&consumer) {
             consumer.unacked -= u64::from(done);
         }
     }

@@ -1,7 +1,7 @@
 //! Key_Shared: which consumer a key goes to, and keeping a key from being outstanding at two.
 
-use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::RangeInclusive;
 
 use crate::Index;
@@ -19,7 +19,7 @@ pub(super) struct KeyRouter {
     /// The ranges that consumers chose: the last hash of each, then its first and its owner.
     sticky: BTreeMap<u16, (u16, ClientKey)>,
     /// Who has unacknowledged entries of a hash, and how many.
-    holders: BTreeMap<u16, (ClientKey, u32)>,
+    holders: HashMap<u16, (ClientKey, u32)>,
     /// Entries that wait for their hash to be released by its last owner, or to get an owner at all.
     parked: BTreeMap<u16, RangeSet>,
     parked_entries: u64,
@@ -102,6 +102,10 @@ impl KeyRouter {
             !parked.is_empty()
         });
         self.parked_entries = self.parked.values().map(RangeSet::len).sum();
+    }
+
+    pub fn shrink(&mut self) {
+        self.holders.shrink_to_fit();
     }
 
     pub fn is_parked(&self, index: Index) -> bool {

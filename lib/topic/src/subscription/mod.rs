@@ -251,6 +251,7 @@ impl Subscription {
 
     /// Lets go of what has been acknowledged behind dispatch's back, and of entries held for consumers that are stuck.
     pub fn tidy(&mut self) {
+        self.keys.shrink();
         let floor = self.cursor.floor();
         self.keys.unpark_below(floor);
         self.consumers.values_mut().for_each(|consumer| consumer.queue.remove_below(floor));
