@@ -14,8 +14,9 @@ use crate::migration::Migrations;
 /// Followed by the key that lists the topic. One that holds nothing has none.
 const PREFIX: &str = "sizes/";
 const KEYS_PER_COMMIT: usize = 500;
-/// A busy topic's size can wait while it is within this part of what was saved.
+/// A busy topic's size can wait while it is within this part of what was saved, or within so many bytes.
 const TOLERANCE: u64 = 16;
+const MIN_TOLERANCE_BYTES: u64 = 64 << 10;
 
 pub(crate) struct Sizes {
     meta: Meta,
@@ -51,7 +52,7 @@ impl Sizes {
         let (key, mut unsaved) = (format!("{PREFIX}{}", keys::record(topic)), self.unsaved.lock());
         let Some(bytes) = meter.stored_bytes() else { return };
         let known = unsaved.get(&key).copied().or_else(|| self.saved.read(|all| all.get(&key).copied())).unwrap_or(0);
-        if bytes.abs_diff(known) > if is_exact { 0 } else { known / TOLERANCE } {
+        if bytes.abs_diff(known) > if is_exact { 0 } else { tolerance_bytes(known) } {
             unsaved.insert(key, bytes);
         }
     }
@@ -88,5 +89,17 @@ impl Sizes {
             _ = self.meta.commit(batch.iter().filter(is_absent).fold(Txn::new(), Txn::delete)).await;
             self.saved.catch_up().await;
         }
+    }
+}
+
+fn tolerance_bytes(saved_bytes: u64) -> u64 {
+    if saved_bytes == 0 { 0 } else { MIN_TOLERANCE_BYTES.max(saved_bytes / TOLERANCE) }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_first_size_is_saved_at_once_and_a_later_one_when_it_has_changed_much() {
+        assert_eq!([0, 1, 1 << 20, 1 << 30].map(super::tolerance_bytes), [0, 64 << 10, 64 << 10, 64 << 20]);
     }
 }
