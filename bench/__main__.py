@@ -26,6 +26,7 @@ STREAM_SIDES = {"geminga": streams.compacting, "kafka": kafka}
 GROWTH = {
     "busy": growth.busy,
     "paced": growth.paced,
+    "unlingered": growth.unlingered,
     "idle": growth.idle,
     "restart": growth.restart,
     "sustained": growth.sustained,

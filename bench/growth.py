@@ -33,6 +33,13 @@ def few_and_many(setup: Setup, client: Driver, name: str, few: Shape) -> dict[st
         return {name: steady.run(setup, cluster, client, name, shape) for name, shape in shapes.items()}
 
 
+def unlingered(setup: Setup, client: Driver) -> dict[str, list[Figures]]:
+    """`topics` with each message synced at once."""
+    with geminga(setup, "--set", "broker.max-linger=0s") as cluster:
+        steady.warm_up(setup, cluster, client)
+        return {"unlingered": steady.run(setup, cluster, client, "unlingered", steady.WORKLOADS["topics"])}
+
+
 def idle(setup: Setup, client: Driver) -> dict[str, list[Figures]]:
     """Each idle topic has a subscription, and has carried a message. They share their bundles with the active ones."""
     with geminga(setup, "--set", "broker.topic-idle-time=5s") as cluster:

@@ -119,6 +119,12 @@ def standalone_on(data_dir, *flags):
     return ["standalone", "--data-dir", data_dir, "--port", port, "--http-port", http_port, *flags]
 
 
+@pytest.mark.parametrize("linger", ["1ms", "101ms"])
+def test_a_linger_that_cannot_be_kept_is_refused(tmp_path, linger):
+    error = refusal(*standalone_on(tmp_path, "--max-linger", linger))
+    assert f"linger is {linger}, and must be 0s, or from 2ms to 100ms" in error
+
+
 def test_a_directory_in_use_is_refused_and_its_server_carries_on(server):
     assert f"{server.data_dir} is in use" in refusal(*standalone_on(server.data_dir))
     assert server.producer(server.new_topic()).send(b"unharmed").entry_id() == 0

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use geminga_auth::Guard;
-use geminga_ledger::Policy;
+use geminga_ledger::{MIN_LINGER, Policy};
 use geminga_model::{Location, Quorum};
 use geminga_objects::Objects;
 use geminga_rpc::broker::{AdvertisedListener, KafkaListener};
@@ -16,6 +16,7 @@ const MIN_MEMORY_BYTES: usize = 4 << 20;
 const MIN_SEGMENT_BYTES: u64 = 1 << 10;
 const BALANCE_INTERVALS: std::ops::RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::from_secs(3600);
 const MIN_IDLE: Duration = Duration::from_secs(1);
+const LINGERS: std::ops::RangeInclusive<Duration> = MIN_LINGER..=Duration::from_millis(100);
 const FLUSH_INTERVALS: std::ops::RangeInclusive<Duration> = Duration::from_millis(1)..=Duration::from_secs(10);
 const FLUSH_BYTES: std::ops::RangeInclusive<usize> = 1 << 10..=geminga_stream::MAX_FLUSH_BYTES;
 const COLLECT_INTERVALS: std::ops::RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::from_secs(3600);
@@ -42,6 +43,8 @@ pub struct Config {
     pub max_segment_bytes: u64,
     /// A topic without a send for this long closes its ledger, and is unloaded if it has no clients.
     pub idle_after: Duration,
+    /// The longest that an entry of a quiet topic waits to share a sync with those of others.
+    pub max_linger: Duration,
     /// Whether messages are traced where their namespace has no policy on that.
     pub traces_messages: bool,
     /// How often the load is compared with the other brokers'; `None` moves no bundle by itself.
@@ -60,7 +63,7 @@ pub struct Config {
 impl Config {
     pub fn new(name: String, location: Location, http_url: String) -> Self {
         let placement = Policy { quorum: Quorum::DEFAULT, min_fault_domains: 2 };
-        let TopicConfig { max_segment_bytes, idle_after, .. } = TopicConfig::new(placement);
+        let TopicConfig { max_segment_bytes, idle_after, max_linger, .. } = TopicConfig::new(placement);
         Self {
             name,
             location,
@@ -76,6 +79,7 @@ impl Config {
             max_connections: 10_000,
             max_segment_bytes,
             idle_after,
+            max_linger,
             traces_messages: false,
             balance_interval: Some(Duration::from_secs(10)),
             metrics_max_topics: 1000,
@@ -96,6 +100,8 @@ impl Config {
             format!("the segment size is {} bytes, and must be at least 1 KiB", self.max_segment_bytes)
         } else if self.idle_after < MIN_IDLE {
             format!("the topic idle time is {:?}, and must be at least 1s", self.idle_after)
+        } else if !self.max_linger.is_zero() && !LINGERS.contains(&self.max_linger) {
+            format!("the longest linger is {:?}, and must be 0s, or from 2ms to 100ms", self.max_linger)
         } else if let Some(interval) = self.balance_interval.filter(|interval| !BALANCE_INTERVALS.contains(interval)) {
             format!("the balance interval is {interval:?}, and must be from 100ms to 1h")
         } else if self.max_connections == 0 {
@@ -123,6 +129,7 @@ impl Config {
         TopicConfig {
             max_segment_bytes: self.max_segment_bytes,
             idle_after: self.idle_after,
+            max_linger: self.max_linger,
             trace: Tracing { is_on: self.traces_messages, ..Tracing::OFF },
             ..TopicConfig::new(self.placement())
         }

@@ -79,6 +79,9 @@ pub struct Tuning {
     /// Time without a send after which a topic closes its ledger, and is unloaded if it has no clients
     #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = values::duration)]
     topic_idle_time: Duration,
+    /// Longest that a message of a quiet topic waits to share a sync with those of many others; 0s sends each at once
+    #[arg(long, value_name = "DURATION", default_value = "10ms", value_parser = values::duration)]
+    max_linger: Duration,
     /// Most topics with series of their own at /metrics; the others are summed by namespace
     #[arg(long, value_name = "N", default_value_t = 1000, value_parser = clap::value_parser!(u32).range(..=20_000))]
     metrics_max_topics: u32,
@@ -138,6 +141,7 @@ impl Tuning {
             max_connections: fit(self.max_connections.into()),
             max_segment_bytes: self.max_segment_size,
             idle_after: self.topic_idle_time,
+            max_linger: self.max_linger,
             metrics_max_topics: fit(self.metrics_max_topics.into()),
             metrics_max_subscriptions: fit(self.metrics_max_subscriptions.into()),
             ..config

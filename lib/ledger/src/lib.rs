@@ -32,7 +32,7 @@ pub use envelope::MAX_PAYLOAD_BYTES;
 pub use error::Error;
 pub use judge::{Finding, Judge, Survival};
 pub use ledgers::Ledgers;
-pub use link::{Replies, Requests, Tcp, Transport};
+pub use link::{MIN_LINGER, Replies, Requests, Tcp, Transport};
 pub use options::Options;
 pub use policy::Policy;
 pub use record::{Closed, Fragment, Intent, LEDGER_PREFIX, Member, Record, State, delete, ledger_key};

@@ -96,6 +96,11 @@ impl Charge {
         &self.budget
     }
 
+    /// Whether nothing else counts against its budget.
+    pub(crate) fn is_alone(&self) -> bool {
+        self.budget.used_bytes() == self.bytes
+    }
+
     pub fn add(&mut self, bytes: usize) {
         self.set(self.bytes + bytes);
     }

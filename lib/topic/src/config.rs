@@ -14,6 +14,8 @@ pub struct TopicConfig {
     pub max_segment_bytes: u64,
     /// After this long without a send the ledger is closed; with no clients either, the topic is unloaded.
     pub idle_after: Duration,
+    /// The longest that an entry of a quiet topic waits to share a sync with those of others.
+    pub max_linger: Duration,
     pub deduplication: bool,
     /// The longest that producers' sequence ids go unsaved, and so have to be replayed from the log.
     pub deduplication_snapshot_interval: Duration,
@@ -58,6 +60,7 @@ impl TopicConfig {
             placement,
             max_segment_bytes: 128 << 20,
             idle_after: Duration::from_secs(600),
+            max_linger: Duration::from_millis(10),
             deduplication: false,
             deduplication_snapshot_interval: Duration::from_secs(120),
             retention: Retention::NONE,

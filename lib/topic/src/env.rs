@@ -33,6 +33,8 @@ pub struct Env {
     /// The same sends, counted for each tenant that has some.
     throttled_by_tenant: Mutex<BTreeMap<String, Weak<Budget>>>,
     pub(crate) saves: Arc<Budget>,
+    /// One for each topic that has acks to save.
+    pub(crate) unsaved_topics: Arc<Budget>,
     /// Trace events that are not stored yet.
     pub(crate) traces: Arc<Budget>,
     /// One for each topic that has events waiting to be sealed.
@@ -96,6 +98,7 @@ impl Env {
             throttled: Budget::new(memory_bytes / 4),
             throttled_by_tenant: Mutex::default(),
             saves: Budget::new(MAX_SAVING_BYTES),
+            unsaved_topics: Budget::new(usize::MAX),
             traces: Budget::new(memory_bytes / 4),
             tracing_topics: Budget::new(usize::MAX),
             compactions,

@@ -5,6 +5,7 @@
 //! deals in message ids.
 
 mod budget;
+mod cadence;
 mod client;
 mod compaction;
 mod config;

@@ -11,6 +11,7 @@ use geminga_pulsar::{Command, encode, encode_head};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use crate::cadence::Cadence;
 use crate::{Budget, Charge};
 
 /// Dispatch to a connection pauses while this much is unwritten.
@@ -45,6 +46,7 @@ pub struct Outbox {
     peer: Peer,
     state: Mutex<State>,
     pong: Notify,
+    pub(crate) cadence: Mutex<Cadence>,
 }
 
 #[derive(Debug)]
@@ -74,7 +76,7 @@ impl Outbox {
             paused_topics: Vec::new(),
             closed: false,
         };
-        Arc::new(Self { peer, state: Mutex::new(state), pong: Notify::new() })
+        Arc::new(Self { peer, state: Mutex::new(state), pong: Notify::new(), cadence: Mutex::default() })
     }
 
     pub fn peer(&self) -> &Peer {

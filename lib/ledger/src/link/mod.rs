@@ -1,12 +1,15 @@
 //! The one connection to a bookie, which all ledgers of a process share.
 
+mod linger;
 mod supervisor;
 mod transport;
 
 use std::collections::{BTreeMap, VecDeque};
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
 use bytes::Bytes;
 use geminga_model::{BookieId, LedgerId};
@@ -14,7 +17,10 @@ use geminga_rpc::bookie::request::Operation;
 use geminga_rpc::bookie::{Entry, Purpose, Reply, Request, RequestFrame, Status};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
+use tokio::time::{Instant, Sleep};
 
+use linger::Linger;
+pub use linger::MIN_LINGER;
 pub(crate) use supervisor::{Supervisor, Target};
 pub use transport::{Replies, Requests, Tcp, Transport};
 
@@ -79,6 +85,7 @@ struct State {
     /// Counts the connections that have ended, so that a stream can tell that its own has.
     connection: u64,
     queue: VecDeque<(Request, usize)>,
+    linger: Linger,
     sender: Option<Waker>,
     pending: BTreeMap<u64, Pending>,
     last_tag: u64,
@@ -108,6 +115,11 @@ impl Link {
 
     /// Queues a request; one without an operation is a ping. While the link is down it fails at once.
     pub fn send(&self, ledger: LedgerId, operation: Option<Operation>, sink: Sink) {
+        self.send_within(Duration::ZERO, ledger, operation, sink);
+    }
+
+    /// The same for a request that may wait so long for others to share its frame.
+    pub fn send_within(&self, patience: Duration, ledger: LedgerId, operation: Option<Operation>, sink: Sink) {
         let (bytes, is_write) = match &operation {
             Some(Operation::Add(add)) => (add.entries.iter().map(weight).sum(), add.purpose() == Purpose::Write),
             _ => (OVERHEAD_BYTES, false),
@@ -120,9 +132,12 @@ impl Link {
         state.last_tag += 1;
         let (tag, tick) = (state.last_tag, state.tick);
         state.pending.insert(tag, Pending { sink, bytes, tick, is_write });
+        let (kept_until, is_first) = (state.linger.until(), state.queue.is_empty());
+        state.linger.offer(patience, bytes, is_first, Instant::now);
         state.queue.push_back((Request { tag, ledger: ledger.0, operation }, bytes));
         self.outstanding_bytes.fetch_add(bytes, Ordering::Relaxed);
-        let sender = state.sender.take();
+        let is_news = kept_until.is_none() || state.linger.until() != kept_until;
+        let sender = state.sender.take_if(|_| is_news);
         drop(state);
         sender.into_iter().for_each(Waker::wake);
     }
@@ -164,11 +179,26 @@ impl Link {
         RequestFrame { bookie: self.bookie.clone(), requests }
     }
 
-    /// Whatever is queued, as one frame: requests gather only for as long as the connection is busy.
-    fn poll_frame(&self, connection: u64, cx: &mut Context<'_>) -> Poll<Option<RequestFrame>> {
+    /// Whatever is queued, as one frame: requests gather while the connection is busy, or they linger.
+    fn poll_frame(
+        &self,
+        connection: u64,
+        mut timer: Pin<&mut Sleep>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<RequestFrame>> {
         let mut state = self.state.lock();
         if state.connection != connection {
             return Poll::Ready(None);
+        }
+        if let Some(until) = state.linger.until() {
+            if timer.deadline() != until {
+                timer.as_mut().reset(until);
+            }
+            if timer.poll(cx).is_pending() {
+                state.sender = Some(cx.waker().clone());
+                return Poll::Pending;
+            }
+            state.linger.end(|| until);
         }
         let (mut requests, mut frame_bytes) = (Vec::new(), 0);
         while frame_bytes < BATCH_BYTES
@@ -224,7 +254,7 @@ impl Link {
         let changed = state.health.up || !state.health.tried;
         (state.health.up, state.health.tried) = (false, true);
         state.connection += 1;
-        state.queue = VecDeque::new();
+        (state.queue, state.linger) = Default::default();
         self.outstanding_bytes.store(0, Ordering::Relaxed);
         let (pending, waiting) = (std::mem::take(&mut state.pending), std::mem::take(&mut state.waiting_for_room));
         let sender = state.sender.take();

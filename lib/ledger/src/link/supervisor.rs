@@ -153,8 +153,8 @@ async fn attempt(link: Arc<Link>, directory: Arc<Directory>, target: Target) -> 
     let (adopt, adopted) = oneshot::channel();
     let ping = stream::once(ready(link.frame(vec![Request::default()])));
     let traffic = adopted.into_stream().filter_map(|number| ready(number.ok())).flat_map(move |number| {
-        let link = link.clone();
-        stream::poll_fn(move |cx| link.poll_frame(number, cx))
+        let (link, mut timer) = (link.clone(), Box::pin(sleep(Duration::ZERO)));
+        stream::poll_fn(move |cx| link.poll_frame(number, timer.as_mut(), cx))
     });
     let counter = target.in_another_zone.then(|| directory.metrics.cross_zone_sent_bytes.clone());
     let count = move |frame: &RequestFrame| {

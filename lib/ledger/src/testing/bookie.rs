@@ -18,6 +18,7 @@ pub(super) struct Ledger {
 pub(super) struct Store {
     pub ledgers: BTreeMap<u64, Ledger>,
     pub read_only: bool,
+    pub frames: usize,
     pub reads: usize,
     pub refuses_reads: bool,
 }

@@ -184,6 +184,11 @@ impl FakeCluster {
         held
     }
 
+    /// How many frames these bookies have answered. A real one syncs up to once for each.
+    pub fn frames(&self, who: &str) -> usize {
+        self.named(who).map(|bookie| bookie.store.lock().frames).sum()
+    }
+
     /// How many reads these bookies have served.
     pub fn reads(&self, who: &str) -> usize {
         self.named(who).map(|bookie| bookie.store.lock().reads).sum()
@@ -262,6 +267,7 @@ impl FakeBookie {
             if found == Condition::Cut || *condition.borrow() == Condition::Cut {
                 return;
             }
+            self.store.lock().frames += 1;
             let answers = frame.requests.into_iter().map(|request| self.store.lock().answer(request)).collect();
             if replies.send(ReplyFrame { replies: answers, ..ReplyFrame::default() }).await.is_err() {
                 return;

@@ -7,6 +7,7 @@ mod steering;
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures::future::BoxFuture;
@@ -62,6 +63,8 @@ pub struct Writer {
     turn: Option<Mutex<BoxFuture<'static, Option<OwnedSemaphorePermit>>>>,
     /// Bookies that failed an add of this ledger for a reason of their own.
     refused_by: Vec<BookieId>,
+    /// How long the adds that are sent next may wait for those of other ledgers.
+    patience: Duration,
     must_steer: bool,
     /// No safe layout is within reach, so new entries wait.
     halted: bool,
@@ -90,6 +93,7 @@ impl Writer {
             change: None,
             turn: None,
             refused_by: Vec::new(),
+            patience: Duration::ZERO,
             halted: false,
             wants_roll: false,
             failure: None,
@@ -126,6 +130,12 @@ impl Writer {
         }
         self.pipeline.append(head, body);
         id
+    }
+
+    /// Lets the entries that the next poll sends wait for up to `patience`, to share a sync with those of other ledgers.
+    /// Whatever is sent to the same bookie without such leave takes them along at once.
+    pub fn allow_wait(&mut self, patience: Duration) {
+        self.patience = patience;
     }
 
     /// Sends what is queued, takes answers, and changes the ensemble where it must. Safe to cancel.
@@ -229,12 +239,14 @@ impl Writer {
     }
 
     fn send(&mut self) {
+        let patience = std::mem::take(&mut self.patience);
         loop {
             for (position, seat) in self.seats.iter().enumerate() {
                 let Some(seat) = seat else { continue };
                 while let Some((ticket, entries)) = self.pipeline.next_add(position) {
                     let add = Add { entries, purpose: Purpose::Write.into() };
-                    seat.link.send(self.id, Some(Operation::Add(add)), Sink::Writer(self.inbox.clone(), ticket));
+                    let sink = Sink::Writer(self.inbox.clone(), ticket);
+                    seat.link.send_within(patience, self.id, Some(Operation::Add(add)), sink);
                 }
             }
             if self.halted || !self.pipeline.can_seal() || !self.has_room() {

@@ -34,6 +34,8 @@ pub(crate) struct Cursor {
 #[derive(Debug, Default)]
 struct Changes {
     any: bool,
+    /// How many entries, or parts of batches, have been acknowledged, at most.
+    acks: u64,
     /// Acks were taken back, so every stored page is wrong.
     wiped: bool,
     pages: BTreeSet<u64>,
@@ -128,7 +130,7 @@ impl Cursor {
         if run.is_empty() {
             return;
         }
-        self.changes.any = true;
+        (self.changes.any, self.changes.acks) = (true, self.changes.acks.saturating_add(run.end - run.start));
         while let Some((&index, _)) = self.partial.range(run.clone()).next() {
             self.set_partial(index, Vec::new());
         }
@@ -171,7 +173,7 @@ impl Cursor {
         self.partial_words += words.len();
         let replaced = if words.is_empty() { self.partial.remove(&index) } else { self.partial.insert(index, words) };
         self.partial_words -= replaced.map_or(0, |words| words.len());
-        self.changes.any = true;
+        (self.changes.any, self.changes.acks) = (true, self.changes.acks.saturating_add(1));
         self.changes.pages.insert(index / PAGE_ENTRIES);
     }
 }

@@ -51,6 +51,11 @@ impl Cursor {
         self.changes.any
     }
 
+    /// How many acks a crash would undo, if the cursor is unsaved. None are counted for a change of another kind.
+    pub fn unsaved_acks(&self) -> Option<u64> {
+        self.changes.any.then_some(self.changes.acks)
+    }
+
     /// Has the next save write the record, although no ack has changed.
     pub fn touch(&mut self) {
         self.changes.any = true;
@@ -76,7 +81,7 @@ impl Cursor {
         } else {
             self.changes.pages.insert(number);
         }
-        self.changes.any = !self.changes.pages.is_empty();
+        (self.changes.any, self.changes.acks) = (!self.changes.pages.is_empty(), 0);
         Ok(())
     }
 
@@ -104,7 +109,7 @@ impl Cursor {
                 has_room = write(numbered_key(key, number), None);
             }
         }
-        self.changes.any = !self.changes.pages.is_empty();
+        (self.changes.any, self.changes.acks) = (!self.changes.pages.is_empty(), 0);
     }
 
     fn page(&self, number: u64) -> Page {

@@ -134,6 +134,13 @@ impl Log {
         self.unconfirmed.push_back(entry);
     }
 
+    /// Lets what the next poll writes wait so long, to share a sync with other topics.
+    pub fn allow_wait(&mut self, patience: Duration) {
+        if let Head::Writing { writer, .. } = &mut self.head {
+            writer.allow_wait(patience);
+        }
+    }
+
     pub fn view(&self) -> View {
         View { ledgers: self.env.ledgers.clone(), segments: self.segments.clone() }
     }
@@ -161,7 +168,9 @@ impl Log {
         if self.needs_next(config, now_ms) {
             self.create_next(config);
         }
-        if let Poll::Ready(Some(step)) = self.steps.poll_next_unpin(cx) {
+        if !self.steps.is_empty()
+            && let Poll::Ready(Some(step)) = self.steps.poll_next_unpin(cx)
+        {
             return Poll::Ready(self.finish(step));
         }
         let Head::Writing { writer, wants_roll, .. } = &mut self.head else { return Poll::Pending };

@@ -3,6 +3,7 @@
 mod backlog_model;
 mod compaction;
 mod compaction_upkeep;
+mod crowds;
 mod delivery;
 mod geo;
 mod keyed;

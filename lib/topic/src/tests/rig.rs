@@ -21,7 +21,7 @@ pub use tokio::time::sleep;
 use tokio::time::{Instant, timeout};
 
 use super::offload::Store;
-use crate::{Client, Env, Outbox, Peer, Publish};
+use crate::{Budget, Client, Env, Outbox, Peer, Publish};
 pub use crate::{MessageId, Position, Request, TopicConfig, TopicHandle};
 
 pub const SECOND: Duration = Duration::from_secs(1);
@@ -91,7 +91,7 @@ impl Rig {
         Link {
             client: Client::new(1, outbox),
             topic: self.topic.clone(),
-            env: self.env.clone(),
+            sends: self.env.writes.share(usize::MAX),
             input: BytesMut::new(),
             sequence_id: 0,
         }
@@ -183,11 +183,24 @@ pub struct Link {
     pub client: Arc<Client>,
     pub sequence_id: u64,
     topic: TopicHandle,
-    env: Arc<Env>,
+    /// The connection's sends that have no receipt.
+    sends: Arc<Budget>,
     input: BytesMut,
 }
 
 impl Link {
+    /// Becomes a producer of another topic, on the same connection.
+    pub async fn turn_to(&mut self, rig: &Rig) {
+        let client = Client::new(1, self.client.outbox.clone());
+        (self.client, self.topic) = (client, rig.topic.clone());
+        self.tell(Request::Producer(
+            Box::new(CommandProducer { producer_name: Some("turning".into()), ..Default::default() }),
+            Bytes::new(),
+        ))
+        .await;
+        assert!(matches!(self.next().await, Some(Command::ProducerSuccess(_))));
+    }
+
     pub async fn tell(&self, request: Request) {
         self.topic.send(&self.client, request).await;
     }
@@ -233,7 +246,7 @@ impl Link {
         wire.extend_from_slice(payload);
         let payload = decode(&mut wire, usize::MAX).unwrap().unwrap().payload.unwrap();
         self.sequence_id += 1;
-        self.tell(Request::Send(Publish::new(&command, payload, self.env.writes.charge(1)))).await;
+        self.tell(Request::Send(Publish::new(&command, payload, self.sends.charge(1)))).await;
     }
 
     pub async fn send_with(&mut self, adjust: impl FnOnce(&mut MessageMetadata)) {

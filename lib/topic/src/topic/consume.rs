@@ -47,7 +47,8 @@ impl Topic {
                     let promise = Promise::new(&client, request_id, Owed::AckReceipt);
                     self.after_save(Some(&client), |_| promise.keep(result));
                 } else {
-                    self.save_soon();
+                    let acks = subscription.cursor.unsaved_acks().unwrap_or(0);
+                    self.save_acks(acks);
                 }
             }
             Request::Redeliver(command) => {

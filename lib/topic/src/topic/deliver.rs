@@ -39,7 +39,7 @@ impl Topic {
             waker,
             awaits_connection: false.into(),
         };
-        let (mut fetches, mut wake_ms, mut has_acked) = (Vec::new(), u64::MAX, false);
+        let (mut fetches, mut wake_ms, mut unsaved_acks) = (Vec::new(), u64::MAX, None);
         let mut retry_at = None;
         // Returns whether the subscription must be looked at again when the task is next woken.
         let mut serve = |name: &Arc<str>, subscription: &mut Subscription| {
@@ -52,7 +52,7 @@ impl Topic {
             fetches.extend(wanted.map(|wanted| (name.clone(), wanted)));
             wake_ms = wake_ms.min(subscription.wake_ms().unwrap_or(u64::MAX));
             retry_at = retry_at.into_iter().chain(subscription.pass.take_retry()).min();
-            has_acked |= subscription.durable && subscription.cursor.is_unsaved();
+            unsaved_acks = unsaved_acks.max(subscription.cursor.unsaved_acks().filter(|_| subscription.durable));
             if is_complete && subscription.cursor.backlog(end) == 0 {
                 announce_end(subscription);
             }
@@ -81,8 +81,8 @@ impl Topic {
                     + Duration::from_millis(wake_ms.saturating_sub(self.now.wall_ms).clamp(1, MAX_SLEEP_MS)),
             );
         }
-        if has_acked {
-            self.save_soon();
+        if let Some(acks) = unsaved_acks {
+            self.save_acks(acks);
         }
     }
 

@@ -159,7 +159,9 @@ impl Topic {
         self.poll_trace(cx);
         let mut progressed = self.poll_save(cx);
         self.meter.set_stored(Some(self.stored_bytes()));
-        while let Poll::Ready(Some(then)) = self.work.poll_next_unpin(cx) {
+        while !self.work.is_empty()
+            && let Poll::Ready(Some(then)) = self.work.poll_next_unpin(cx)
+        {
             then(self);
             progressed = true;
         }

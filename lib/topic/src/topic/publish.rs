@@ -10,6 +10,7 @@ use tokio::time::Instant;
 
 use super::visit::later;
 use super::{Callback, MAX_WAITING_ANSWERS, Topic};
+use crate::cadence::MIN_QUIET_TIME;
 use crate::dedup::Sequence;
 use crate::entry::{Tally, work};
 use crate::request::Message;
@@ -69,6 +70,7 @@ impl Topic {
             message.and_then(|message| if self.dedup.is_some() { message.sign(&producer) } else { Ok(message) });
         let fate = match message.and_then(|message| self.check_policies(message)) {
             Ok(message) if self.dedup.as_mut().is_none_or(|dedup| dedup.admit(&producer, message.sequence)) => {
+                self.allow_wait(&client, &charge);
                 self.append(producer, message, (0, 0))
             }
             Ok(_) => Fate::Duplicate,
@@ -83,6 +85,17 @@ impl Topic {
             self.unseat_producer(&client);
             self.after_receipts(None, move |_| client.send_away_producer());
         }
+    }
+
+    /// Only the first send after a quiet time may wait for those of other topics.
+    fn allow_wait(&mut self, client: &Client, charge: &Charge) {
+        let quiet = self.now.instant - self.upkeep.written_at;
+        let patience = if self.pending.is_empty() && quiet >= MIN_QUIET_TIME {
+            client.outbox.cadence.lock().patience(quiet, charge.is_alone(), self.now.instant)
+        } else {
+            Duration::ZERO
+        };
+        self.log.allow_wait(patience.min(self.config.max_linger));
     }
 
     /// Whether more sends would only take memory that other topics need.

@@ -19,14 +19,17 @@ use super::{Callback, MAX_WAITING_ANSWERS, Topic};
 use crate::cursor::CursorRecord;
 use crate::due::BLOCK_ENTRIES;
 use crate::entry::Tally;
+use crate::env::Now;
 use crate::geo::Following;
 use crate::log::{Segment, Stage};
-use crate::{Client, Error, Index};
+use crate::{Charge, Client, Error, Index};
 
-/// What nobody waits for is saved this long after it first changes.
-const SAVE_DELAY: Duration = Duration::from_secs(1);
-/// It then waits for the next multiple of this on the clock, so that many topics share a request and a sync.
-const SAVE_GRID_MS: u64 = 100;
+/// For what nobody waits for.
+const SOON: Pace = Pace { delay: Duration::from_secs(1), grid_ms: 100 };
+/// For a few acks of each cursor, while many topics have some to save.
+const AT_LEISURE: Pace = Pace { delay: Duration::from_millis(4500), grid_ms: 500 };
+const MAX_LEISURELY_ACKS: u64 = 16;
+const MANY_UNSAVED_TOPICS: usize = 100;
 /// A save stops taking cursors at this size, and the next one follows at once.
 const MAX_CURSOR_BYTES_PER_SAVE: usize = 1 << 20;
 const MAX_SEGMENTS_PER_SAVE: usize = 128;
@@ -36,6 +39,13 @@ const SNAPSHOT_ENTRIES: u64 = 1000;
 const SNAPSHOT_BYTES: u64 = 4 << 20;
 /// With no subscription to hold it, a segment is kept this long all the same, for a reader that is just starting.
 pub(super) const UNSUBSCRIBED_GRACE_MS: u64 = 120_000;
+
+struct Pace {
+    /// From the first change.
+    delay: Duration,
+    /// A save then waits for the next multiple of this on the clock, so that many topics share a request and a sync.
+    grid_ms: u64,
+}
 
 #[derive(Clone, PartialEq, Message)]
 pub(super) struct StateRecord {
@@ -79,6 +89,8 @@ pub(super) struct Saver {
     pub other: Txn,
 
     pub due_at: Option<Instant>,
+    /// Counts the topic among those that have acks to save.
+    put_off: Option<Charge>,
     waiting: Vec<Callback>,
     round: Option<Round>,
     flight: Option<Flight>,
@@ -123,9 +135,21 @@ impl Topic {
     }
 
     pub(super) fn save_unheard(&mut self) {
-        if self.saver.due_at.is_none() {
-            let to_grid = Duration::from_millis(self.now.wall_ms.next_multiple_of(SAVE_GRID_MS) - self.now.wall_ms);
-            self.save_at(self.now.instant + SAVE_DELAY + to_grid);
+        self.put_off_save(SOON);
+    }
+
+    /// For a cursor that has so many unsaved acks.
+    pub(super) fn save_acks(&mut self, acks: u64) {
+        self.geo.stir();
+        let is_crowded = self.env.unsaved_topics.used_bytes() >= MANY_UNSAVED_TOPICS;
+        self.saver.put_off.get_or_insert_with(|| self.env.unsaved_topics.charge(1));
+        self.put_off_save(if is_crowded && (1..=MAX_LEISURELY_ACKS).contains(&acks) { AT_LEISURE } else { SOON });
+    }
+
+    fn put_off_save(&mut self, Pace { delay, grid_ms }: Pace) {
+        let Now { instant, wall_ms } = self.now;
+        if self.saver.due_at.is_none_or(|at| at > instant + delay + Duration::from_millis(grid_ms)) {
+            self.save_at(instant + delay + Duration::from_millis(wall_ms.next_multiple_of(grid_ms) - wall_ms));
         }
     }
 
@@ -156,7 +180,7 @@ impl Topic {
             let is_awaited = !self.saver.waiting.is_empty() || self.saver.round.is_some();
             let is_due = self.saver.due_at.is_some_and(|at| at <= self.now.instant || self.ending.is_some());
             if is_due && !is_awaited && self.ending.is_none() && self.env.saves.is_spent() {
-                self.save_at(self.now.instant + SAVE_DELAY / 4);
+                self.save_at(self.now.instant + SOON.delay / 4);
             } else if is_due || is_awaited {
                 self.begin_save();
             }
@@ -182,6 +206,7 @@ impl Topic {
     fn begin_save(&mut self) {
         let mut round = self.saver.round.take().unwrap_or_else(|| {
             (self.saver.begun, self.saver.has_new_cursor, self.saver.due_at) = (self.saver.begun + 1, false, None);
+            self.saver.put_off = None;
             Round { waiting: std::mem::take(&mut self.saver.waiting), rest: Some("".into()) }
         });
         let mut cursors = Vec::new();

@@ -128,6 +128,7 @@ impl Topic {
                 check_properties(&properties)?;
                 subscription.properties = properties;
                 subscription.cursor.touch();
+                self.save_soon();
             } else if !properties.keys().eq(subscription.properties.keys()) {
                 return Err(Error::not_allowed(
                     "all consumers of a subscription must give the same tags as its properties",

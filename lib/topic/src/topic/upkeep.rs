@@ -104,6 +104,7 @@ impl Topic {
         }
         (self.upkeep.ttl, self.upkeep.age_quota, self.upkeep.next_at) =
             (Horizon::default(), Horizon::default(), self.now.instant);
+        self.save_at(self.now.instant);
         self.on_timer();
     }
 
@@ -125,7 +126,7 @@ impl Topic {
     }
 
     pub(super) fn keep_up(&mut self) {
-        let now = self.now.instant;
+        let (now, has_put_off_save) = (self.now.instant, self.saver.due_at.is_some());
         self.expire_subscriptions();
         if let Some(ttl) = self.config.ttl {
             self.advance_horizon(ttl, |upkeep| &mut upkeep.ttl);
@@ -163,8 +164,11 @@ impl Topic {
                 self.ending = Some(Ending::Unload);
             }
         }
-        // Retention may have freed a segment. A save with nothing to write costs no commit.
-        self.save_at(now);
+        // Retention may have freed a segment. A save with nothing to write costs no commit, and one that is put off keeps
+        // its time, which it shares with other topics.
+        if !has_put_off_save {
+            self.save_at(now);
+        }
     }
 
     fn expire_subscriptions(&mut self) {
