@@ -14,8 +14,9 @@ use prost::Message;
 
 use crate::Error;
 
-const CACHE_BYTES: u64 = 16 << 20;
-const MAX_RECENT_BYTES: usize = 8 << 20;
+/// A key takes more memory in sled's cache than among the recent ones, and more time, so those get the most.
+const CACHE_BYTES: u64 = 4 << 20;
+const MAX_RECENT_BYTES: usize = 20 << 20;
 /// What a recent key counts for, besides its bytes.
 const KEY_OVERHEAD_BYTES: usize = 64;
 
