@@ -53,9 +53,23 @@ fn main() -> ExitCode {
         Err(error) if error.is::<output::Closed>() => ExitCode::SUCCESS,
         Err(error) => {
             format.last_words(&format!("{error:#}"));
-            ExitCode::FAILURE
+            fail()
         }
     }
+}
+
+/// After a failure a bookie's threads may still be in RocksDB, which aborts if its statics are destroyed under them.
+#[cfg(target_os = "linux")]
+#[allow(unsafe_code)]
+fn fail() -> ExitCode {
+    _ = std::io::Write::flush(&mut std::io::stdout());
+    // SAFETY: this ends the process, and runs nothing on the way.
+    unsafe { libc::_exit(1) }
+}
+
+#[cfg(not(target_os = "linux"))]
+fn fail() -> ExitCode {
+    ExitCode::FAILURE
 }
 
 fn run(command: commands::Command, format: logging::Format) -> anyhow::Result<()> {
