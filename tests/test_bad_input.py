@@ -119,10 +119,17 @@ def standalone_on(data_dir, *flags):
     return ["standalone", "--data-dir", data_dir, "--port", port, "--http-port", http_port, *flags]
 
 
-@pytest.mark.parametrize("linger", ["1ms", "101ms"])
-def test_a_linger_that_cannot_be_kept_is_refused(tmp_path, linger):
-    error = refusal(*standalone_on(tmp_path, "--max-linger", linger))
-    assert f"linger is {linger}, and must be 0s, or from 2ms to 100ms" in error
+@pytest.mark.parametrize(
+    ("flag", "value", "cause"),
+    [
+        ("--max-linger", "1ms", "linger is 1ms, and must be 0s, or from 2ms to 100ms"),
+        ("--max-linger", "101ms", "linger is 101ms, and must be 0s, or from 2ms to 100ms"),
+        ("--scrub-rate", "1KiB", "--scrub-rate is 1024 bytes: use at least"),
+    ],
+)
+def test_a_setting_out_of_range_is_refused_before_standalone_stores_anything(tmp_path, flag, value, cause):
+    assert cause in refusal(*standalone_on(tmp_path, flag, value))
+    assert not {"metastore", "bookie"} & {path.name for path in tmp_path.iterdir()}
 
 
 def test_a_directory_in_use_is_refused_and_its_server_carries_on(server):

@@ -44,7 +44,8 @@ impl Config {
         }
     }
 
-    pub(crate) fn check(&self) -> Result<(), Error> {
+    /// Names the first setting that is out of its range. [`run`](crate::run) checks this too.
+    pub fn check(&self) -> Result<(), Error> {
         check_label("group", &self.group).map_err(|cause| Error::Invalid(cause.0))?;
         let sizes = [
             ("--max-disk-size", self.max_disk_bytes.unwrap_or(u64::MAX), MIN_DISK_BYTES),

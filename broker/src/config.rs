@@ -91,7 +91,8 @@ impl Config {
         }
     }
 
-    pub(crate) fn check(&self) -> Result<(), Error> {
+    /// Names the first setting that is out of its range. [`start`](crate::start) checks this too.
+    pub fn check(&self) -> Result<(), Error> {
         let problem = if !MESSAGE_BYTES.contains(&self.max_message_bytes) {
             format!("the largest message size is {} bytes, and must be from 1 KiB to 32 MiB", self.max_message_bytes)
         } else if self.memory_bytes < MIN_MEMORY_BYTES {

@@ -50,26 +50,27 @@ fn main() -> ExitCode {
     let format = cli.command.process().map(|process| process.log_format).unwrap_or_default();
     match run(cli.command, format) {
         Ok(()) => ExitCode::SUCCESS,
-        Err(error) if error.is::<output::Closed>() => ExitCode::SUCCESS,
+        Err(error) if error.is::<output::Closed>() => break_off(0),
         Err(error) => {
             format.last_words(&format!("{error:#}"));
-            fail()
+            break_off(1)
         }
     }
 }
 
-/// After a failure a bookie's threads may still be in RocksDB, which aborts if its statics are destroyed under them.
+/// Ends a command that was cut short. A bookie's threads may still be in RocksDB, which aborts if its statics are
+/// destroyed under them.
 #[cfg(target_os = "linux")]
 #[allow(unsafe_code)]
-fn fail() -> ExitCode {
+fn break_off(status: u8) -> ExitCode {
     _ = std::io::Write::flush(&mut std::io::stdout());
     // SAFETY: this ends the process, and runs nothing on the way.
-    unsafe { libc::_exit(1) }
+    unsafe { libc::_exit(status.into()) }
 }
 
 #[cfg(not(target_os = "linux"))]
-fn fail() -> ExitCode {
-    ExitCode::FAILURE
+fn break_off(status: u8) -> ExitCode {
+    ExitCode::from(status)
 }
 
 fn run(command: commands::Command, format: logging::Format) -> anyhow::Result<()> {

@@ -115,6 +115,12 @@ async fn serve(
     let (location, http_url) = (broker.location.clone(), broker.http_url.clone());
     let compactor = geminga_compactor::Config::new(NAME.into(), location.clone());
     let (compactor, objects) = (args.compactor.apply(compactor, &node.dialer)?, broker.objects.clone());
+    let data_dir = args.data_dir.join("bookie");
+    let bookie =
+        args.bookie.apply(geminga_bookie::Config::new(data_dir, NAME.into(), location.clone(), http_url.clone()));
+    // The first start fixes the cluster's name and number, so one that is refused must not get that far.
+    bookie.check()?;
+    broker.check()?;
     let inner_port = async || Listener::loopback().await.map(|listener| listener.secured(args.process.tls()));
     let mut roles = Roles { process: node.clone(), nodes: Vec::new(), tasks: JoinSet::new() };
 
@@ -130,10 +136,7 @@ async fn serve(
     let meta = geminga_meta::connect(&addresses, &node.dialer)?;
 
     let listener = inner_port().await?;
-    let data_dir = args.data_dir.join("bookie");
-    let config =
-        args.bookie.apply(geminga_bookie::Config::new(data_dir, NAME.into(), location.clone(), http_url.clone()));
-    roles.start("bookie", |node| geminga_bookie::run(config, meta.clone(), node, listener)).await?;
+    roles.start("bookie", |node| geminga_bookie::run(bookie, meta.clone(), node, listener)).await?;
 
     let urls = format!("{} and {http_url}", pulsar.service_urls().0);
     let listeners = Listeners { pulsar, kafka, peer: inner_port().await? };
