@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
+use geminga_ledger::MIN_LINGER;
 use tokio::time::Instant;
 
 /// A send may wait for this share of the time that its sender has been quiet.
 const QUIET_TIME_PER_WAIT: u32 = 100;
-/// A topic that has stored something this lately is not quiet.
-pub(crate) const MIN_QUIET_TIME: Duration = Duration::from_millis(200);
+/// A topic that has stored something more lately than this earns a wait too short to keep.
+pub(crate) const MIN_QUIET_TIME: Duration = MIN_LINGER.saturating_mul(QUIET_TIME_PER_WAIT);
 /// After this many sends in a row that were each its only one without a receipt, a connection is taken to wait for them.
 const LOCKSTEP_SENDS: u8 = 3;
 

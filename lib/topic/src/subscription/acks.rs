@@ -15,11 +15,6 @@ impl Subscription {
             return;
         }
         self.cursor.ack(run.clone());
-        // One entry, which is the usual case, needs no search of a range.
-        if run.end - run.start == 1 {
-            self.redeliveries.remove(&run.start);
-            return self.settle(run.start);
-        }
         while let Some((&index, _)) = self.outstanding.range(run.clone()).next() {
             self.settle(index);
         }
