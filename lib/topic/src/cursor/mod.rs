@@ -33,17 +33,36 @@ pub(crate) struct Cursor {
 /// What the metastore has not been told.
 #[derive(Debug, Default)]
 struct Changes {
-    any: bool,
-    /// How many entries, or parts of batches, have been acknowledged, at most.
-    acks: u64,
+    unsaved: Unsaved,
     /// Acks were taken back, so every stored page is wrong.
     wiped: bool,
     pages: BTreeSet<u64>,
 }
 
+/// What a crash would undo, from the least to the most.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Unsaved {
+    #[default]
+    Nothing,
+    /// The acks of at most so many entries, or parts of batches.
+    Acks(u64),
+    /// More than acks.
+    Other,
+}
+
+impl Unsaved {
+    fn add_acks(&mut self, count: u64) {
+        match self {
+            Self::Nothing => *self = Self::Acks(count),
+            Self::Acks(acks) => *acks = acks.saturating_add(count),
+            Self::Other => {}
+        }
+    }
+}
+
 impl Cursor {
     pub fn at(floor: Index) -> Self {
-        Self { floor, changes: Changes { any: true, ..Changes::default() }, ..Self::default() }
+        Self { floor, changes: Changes { unsaved: Unsaved::Other, ..Changes::default() }, ..Self::default() }
     }
 
     pub fn floor(&self) -> Index {
@@ -130,7 +149,7 @@ impl Cursor {
         if run.is_empty() {
             return;
         }
-        (self.changes.any, self.changes.acks) = (true, self.changes.acks.saturating_add(run.end - run.start));
+        self.changes.unsaved.add_acks(run.end - run.start);
         while let Some((&index, _)) = self.partial.range(run.clone()).next() {
             self.set_partial(index, Vec::new());
         }
@@ -173,7 +192,7 @@ impl Cursor {
         self.partial_words += words.len();
         let replaced = if words.is_empty() { self.partial.remove(&index) } else { self.partial.insert(index, words) };
         self.partial_words -= replaced.map_or(0, |words| words.len());
-        (self.changes.any, self.changes.acks) = (true, self.changes.acks.saturating_add(1));
+        self.changes.unsaved.add_acks(1);
         self.changes.pages.insert(index / PAGE_ENTRIES);
     }
 }

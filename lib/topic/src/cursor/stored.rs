@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use geminga_meta::{Error, KeyValue, Op, numbered_key, trailing_number};
 use prost::Message;
 
-use super::{Cursor, PAGE_ENTRIES};
+use super::{Cursor, PAGE_ENTRIES, Unsaved};
 use crate::geo::Following;
 
 #[derive(Clone, PartialEq, Message)]
@@ -47,18 +47,18 @@ impl Cursor {
         Self { floor, stored_floor: Some(floor), ..Self::default() }
     }
 
-    pub fn is_unsaved(&self) -> bool {
-        self.changes.any
-    }
-
-    /// How many acks a crash would undo, if the cursor is unsaved. None are counted for a change of another kind.
-    pub fn unsaved_acks(&self) -> Option<u64> {
-        self.changes.any.then_some(self.changes.acks)
+    pub fn unsaved(&self) -> Unsaved {
+        self.changes.unsaved
     }
 
     /// Has the next save write the record, although no ack has changed.
     pub fn touch(&mut self) {
-        self.changes.any = true;
+        self.changes.unsaved = Unsaved::Other;
+    }
+
+    /// What is stored is up to date, but for the pages that are marked as changed.
+    fn leave_only_pages_unsaved(&mut self) {
+        self.changes.unsaved = if self.changes.pages.is_empty() { Unsaved::Nothing } else { Unsaved::Other };
     }
 
     /// Adds a stored page to a cursor that is being loaded.
@@ -81,7 +81,7 @@ impl Cursor {
         } else {
             self.changes.pages.insert(number);
         }
-        (self.changes.any, self.changes.acks) = (!self.changes.pages.is_empty(), 0);
+        self.leave_only_pages_unsaved();
         Ok(())
     }
 
@@ -109,7 +109,7 @@ impl Cursor {
                 has_room = write(numbered_key(key, number), None);
             }
         }
-        (self.changes.any, self.changes.acks) = (!self.changes.pages.is_empty(), 0);
+        self.leave_only_pages_unsaved();
     }
 
     fn page(&self, number: u64) -> Page {

@@ -10,7 +10,7 @@ use rand::{Rng, SeedableRng};
 
 use super::rig::*;
 use crate::Retention;
-use crate::cursor::{Cursor, CursorRecord};
+use crate::cursor::{Cursor, CursorRecord, Unsaved};
 
 const WHOLE_BATCH: i64 = 0b1111;
 
@@ -119,11 +119,26 @@ async fn a_save_that_is_cut_short_never_undoes_an_ack_or_invents_one() {
             meta.commit(txn).await.unwrap().committed().unwrap();
             let stored = acked(&load(&meta).await);
             assert!(is_within(&durable, &stored) && is_within(&stored, &acked(&cursor)), "seed {seed}, step {step}");
-            assert!(cursor.is_unsaved() || stored == acked(&cursor), "seed {seed}, step {step}");
+            assert!(cursor.unsaved() != Unsaved::Nothing || stored == acked(&cursor), "seed {seed}, step {step}");
             durable = stored;
             if random.random_ratio(1, 5) {
                 cursor = load(&meta).await;
             }
         }
     }
+}
+
+#[test]
+fn acks_do_not_hide_another_change_of_a_cursor() {
+    let mut cursor = Cursor::stored_at(0);
+    assert_eq!(cursor.unsaved(), Unsaved::Nothing);
+    cursor.ack(0..3);
+    cursor.ack_part(5, &[1]);
+    assert_eq!(cursor.unsaved(), Unsaved::Acks(4));
+    cursor.touch();
+    cursor.ack(3..4);
+    assert!(cursor.unsaved() > Unsaved::Acks(u64::MAX));
+    cursor.reset(0);
+    cursor.ack(0..1);
+    assert_eq!(cursor.unsaved(), Unsaved::Other);
 }

@@ -47,8 +47,8 @@ impl Topic {
                     let promise = Promise::new(&client, request_id, Owed::AckReceipt);
                     self.after_save(Some(&client), |_| promise.keep(result));
                 } else {
-                    let acks = subscription.cursor.unsaved_acks().unwrap_or(0);
-                    self.save_acks(acks);
+                    let unsaved = subscription.cursor.unsaved();
+                    self.save_cursor(unsaved);
                 }
             }
             Request::Redeliver(command) => {

@@ -8,6 +8,7 @@ use std::time::Duration;
 use geminga_pulsar::proto::CommandReachedEndOfTopic;
 
 use super::Topic;
+use crate::cursor::Unsaved;
 use crate::subscription::{Source, Subscription};
 use crate::{ClientState, Index, log};
 
@@ -39,7 +40,7 @@ impl Topic {
             waker,
             awaits_connection: false.into(),
         };
-        let (mut fetches, mut wake_ms, mut unsaved_acks) = (Vec::new(), u64::MAX, None);
+        let (mut fetches, mut wake_ms, mut unsaved) = (Vec::new(), u64::MAX, Unsaved::Nothing);
         let mut retry_at = None;
         // Returns whether the subscription must be looked at again when the task is next woken.
         let mut serve = |name: &Arc<str>, subscription: &mut Subscription| {
@@ -52,7 +53,9 @@ impl Topic {
             fetches.extend(wanted.map(|wanted| (name.clone(), wanted)));
             wake_ms = wake_ms.min(subscription.wake_ms().unwrap_or(u64::MAX));
             retry_at = retry_at.into_iter().chain(subscription.pass.take_retry()).min();
-            unsaved_acks = unsaved_acks.max(subscription.cursor.unsaved_acks().filter(|_| subscription.durable));
+            if subscription.durable {
+                unsaved = unsaved.max(subscription.cursor.unsaved());
+            }
             if is_complete && subscription.cursor.backlog(end) == 0 {
                 announce_end(subscription);
             }
@@ -81,9 +84,7 @@ impl Topic {
                     + Duration::from_millis(wake_ms.saturating_sub(self.now.wall_ms).clamp(1, MAX_SLEEP_MS)),
             );
         }
-        if let Some(acks) = unsaved_acks {
-            self.save_acks(acks);
-        }
+        self.save_cursor(unsaved);
     }
 
     fn fetch(&mut self, name: Arc<str>, wanted: Range<Index>) {

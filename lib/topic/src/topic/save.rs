@@ -16,7 +16,7 @@ use prost::Message;
 use tokio::time::Instant;
 
 use super::{Callback, MAX_WAITING_ANSWERS, Topic};
-use crate::cursor::CursorRecord;
+use crate::cursor::{CursorRecord, Unsaved};
 use crate::due::BLOCK_ENTRIES;
 use crate::entry::Tally;
 use crate::env::Now;
@@ -138,12 +138,15 @@ impl Topic {
         self.put_off_save(SOON);
     }
 
-    /// For a cursor that has so many unsaved acks.
-    pub(super) fn save_acks(&mut self, acks: u64) {
+    /// Plans the save of a cursor by what a crash would undo of it.
+    pub(super) fn save_cursor(&mut self, unsaved: Unsaved) {
+        if unsaved == Unsaved::Nothing {
+            return;
+        }
         self.geo.stir();
         let is_crowded = self.env.unsaved_topics.used_bytes() >= MANY_UNSAVED_TOPICS;
         self.saver.put_off.get_or_insert_with(|| self.env.unsaved_topics.charge(1));
-        self.put_off_save(if is_crowded && (1..=MAX_LEISURELY_ACKS).contains(&acks) { AT_LEISURE } else { SOON });
+        self.put_off_save(if is_crowded && unsaved <= Unsaved::Acks(MAX_LEISURELY_ACKS) { AT_LEISURE } else { SOON });
     }
 
     fn put_off_save(&mut self, Pace { delay, grid_ms }: Pace) {
@@ -266,7 +269,7 @@ impl Topic {
         }
         let Some(from) = rest.take_if(|_| room_bytes > 0) else { return txn };
         for (name, subscription) in
-            self.subscriptions.range_mut(from..).filter(|(_, it)| it.durable && it.cursor.is_unsaved())
+            self.subscriptions.range_mut(from..).filter(|(_, it)| it.durable && it.cursor.unsaved() != Unsaved::Nothing)
         {
             if room_bytes == 0 {
                 *rest = Some(name.clone());
@@ -281,7 +284,7 @@ impl Topic {
             let record = CursorRecord { floor: 0, properties: subscription.properties.clone(), active_ms, following };
             subscription.cursor.save(&key, record, &mut txn.ops, &mut room_bytes);
             written.push(name.clone());
-            if subscription.cursor.is_unsaved() {
+            if subscription.cursor.unsaved() != Unsaved::Nothing {
                 *rest = Some(name.clone());
                 break;
             }
