@@ -48,28 +48,28 @@ fn main() -> ExitCode {
         }
     };
     let format = cli.command.process().map(|process| process.log_format).unwrap_or_default();
-    match run(cli.command, format) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) if error.is::<output::Closed>() => break_off(0),
+    leave(match run(cli.command, format) {
+        Ok(()) => 0,
+        Err(error) if error.is::<output::Closed>() => 0,
         Err(error) => {
             format.last_words(&format!("{error:#}"));
-            break_off(1)
+            1
         }
-    }
+    })
 }
 
-/// Ends a command that was cut short. A bookie's threads may still be in RocksDB, which aborts if its statics are
-/// destroyed under them.
+/// A bookie that failed, or was stopped while it opened, may still have threads in RocksDB, which aborts if its statics
+/// are destroyed under them.
 #[cfg(target_os = "linux")]
 #[allow(unsafe_code)]
-fn break_off(status: u8) -> ExitCode {
+fn leave(status: u8) -> ExitCode {
     _ = std::io::Write::flush(&mut std::io::stdout());
     // SAFETY: this ends the process, and runs nothing on the way.
     unsafe { libc::_exit(status.into()) }
 }
 
 #[cfg(not(target_os = "linux"))]
-fn break_off(status: u8) -> ExitCode {
+fn leave(status: u8) -> ExitCode {
     ExitCode::from(status)
 }
 
