@@ -249,3 +249,19 @@ async fn more_cursors_than_one_save_or_one_read_holds_are_all_kept() {
     rig.take_over().await;
     assert_eq!(rig.topic.subscriptions().await.unwrap().len(), 1100);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_initial_subscription_is_saved_although_its_producer_must_wait() {
+    let rig = Rig::start().await;
+    let mut holder = rig.ask_producer("1", |it| it.set_producer_access_mode(ProducerAccessMode::Exclusive)).await;
+    assert!(matches!(holder.next().await, Some(Command::ProducerSuccess(_))));
+    sleep(2 * SECOND).await;
+    let _waiting = rig
+        .ask_producer("2", |it| {
+            it.set_producer_access_mode(ProducerAccessMode::WaitForExclusive);
+            it.initial_subscription_name = Some("initial".into());
+        })
+        .await;
+    sleep(SECOND * 6 / 5).await;
+    assert_eq!(rig.keys(&crate::keys::Keys::of(&rig.name).cursor("initial")).await, 1);
+}

@@ -138,6 +138,14 @@ impl Topic {
         self.put_off_save(SOON);
     }
 
+    /// Plans the first save of a subscription, which comes even if whoever asked for it is then refused.
+    pub(super) fn save_new_cursor(&mut self, name: &str) {
+        if let Some(subscription) = self.subscriptions.get_mut(name) {
+            (subscription.first_save, self.saver.has_new_cursor) = (self.saver.begun + 1, true);
+            self.save_unheard();
+        }
+    }
+
     /// Plans the save of a cursor by what a crash would undo of it.
     pub(super) fn save_cursor(&mut self, unsaved: Unsaved) {
         if unsaved == Unsaved::Nothing {

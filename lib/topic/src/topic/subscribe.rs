@@ -172,10 +172,10 @@ impl Topic {
         let mut subscription =
             Subscription::new(name.into(), Cursor::at(floor), durable, self.partition(), &self.env.reads, self.now);
         subscription.properties = properties;
-        if durable {
-            (subscription.first_save, self.saver.has_new_cursor) = (self.saver.begun + 1, true);
-        }
         self.subscriptions.insert(name.into(), subscription);
+        if durable {
+            self.save_new_cursor(name);
+        }
         self.apply_rates_to(name);
         Ok(())
     }

@@ -24,7 +24,7 @@ impl Topic {
             (subscription.following.is_dormant, subscription.following.start) =
                 (false, Some(subscription.cursor.floor()));
             subscription.cursor.touch();
-            (subscription.first_save, self.saver.has_new_cursor) = (self.saver.begun + 1, true);
+            self.save_new_cursor(name);
         }
     }
 
