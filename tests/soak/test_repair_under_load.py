@@ -143,8 +143,9 @@ def test_ten_thousand_ledgers_are_repaired_at_the_rate_that_is_set_without_slowi
             assert 0 < total(workers, "bytes_to_repair") < left
         steer(cluster, "--rate", 3 * MIB)
         # Scrapes share the probe's interpreter and would slow it, so they wait until the rate lets the repair end.
-        time.sleep(total(workers, "bytes_to_repair") / (3 * MIB))
-        until("the queue is empty", lambda: total(workers, "under_replicated_ledgers") == 0, 600)
+        due = total(workers, "bytes_to_repair") / (3 * MIB)
+        time.sleep(due)
+        until("the queue is empty", lambda: total(workers, "under_replicated_ledgers") == 0, 600 - due)
     wait_repaired(cluster)
     assert status(cluster)["bytes_to_repair"] == 0
     assert spreads([spare], marks) == {"a"}
